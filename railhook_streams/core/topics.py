@@ -1,0 +1,39 @@
+"""The names of the topics, and the records that are read from them."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import msgspec
+
+MAX_RECORD_BYTES = 4 * 1024 * 1024
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Topics(msgspec.Struct, frozen=True):
+    events: str
+    publish: str
+    retry: str
+    dlq: str
+    outcomes: str
+    config: str
+    changelog: str
+
+    @classmethod
+    def under(cls, prefix: str) -> Self:
+        return cls(*(f"{prefix}.{name}" for name in cls.__struct_fields__))
+
+    @property
+    def inputs(self) -> tuple[str, str, str]:
+        return self.events, self.publish, self.retry
+
+
+class Record(msgspec.Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers | None = ()
+    """None when they could not be read, because a name is not UTF-8."""

@@ -1,0 +1,9 @@
+"""Errors that a person can act on."""
+
+
+class RailhookError(Exception):
+    """Says what was found, what is needed and what to do. Shown without a traceback."""
+
+
+class KafkaUnavailable(RailhookError):
+    """Kafka did not answer in time. The same call may work later."""

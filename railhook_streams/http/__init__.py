@@ -1,0 +1,1 @@
+"""Outgoing HTTP: signing, the address guard and the sender."""

@@ -1,0 +1,74 @@
+"""The one place where confluent-kafka clients are configured."""
+
+import logging
+from typing import Any
+
+from confluent_kafka import Consumer, Message, Producer
+from confluent_kafka.admin import AdminClient
+
+from railhook_streams.core.topics import MAX_RECORD_BYTES, Record
+from railhook_streams.settings import Settings
+
+REQUEST_TIMEOUT_S = 10.0
+
+_log = logging.getLogger("librdkafka")
+
+
+def _common(settings: Settings) -> dict[str, Any]:
+    config = {
+        "bootstrap.servers": settings.bootstrap_servers,
+        "client.id": settings.topic_prefix,
+        "security.protocol": settings.security_protocol,
+        "ssl.ca.location": settings.ssl_ca_file,
+        "ssl.certificate.location": settings.ssl_cert_file,
+        "ssl.key.location": settings.ssl_key_file,
+        "socket.nagle.disable": True,
+        "reconnect.backoff.max.ms": 1000,
+        "allow.auto.create.topics": False,
+        "enable.metrics.push": False,
+        "logger": _log,
+    }
+    if settings.security_protocol.startswith("SASL"):
+        config["sasl.mechanism"] = settings.sasl_mechanism
+        config["sasl.username"] = settings.sasl_username
+        config["sasl.password"] = settings.sasl_password
+    return {name: value for name, value in config.items() if value is not None}
+
+
+def new_admin(settings: Settings, overrides: dict[str, Any] | None = None) -> AdminClient:
+    return AdminClient(_common(settings) | (overrides or {}))
+
+
+def new_producer(settings: Settings, overrides: dict[str, Any] | None = None) -> Producer:
+    """Idempotent, and partitions as Kafka's Java producer does."""
+    config = {
+        "enable.idempotence": True,
+        "partitioner": "murmur2_random",
+        "message.max.bytes": MAX_RECORD_BYTES,
+        "compression.type": "lz4",
+    }
+    return Producer(_common(settings) | config | (overrides or {}))
+
+
+def new_reader(settings: Settings, overrides: dict[str, Any] | None = None) -> Consumer:
+    """Reads committed records from partitions given to `assign`, and reports each partition's end."""
+    config = {
+        "group.id": f"{settings.topic_prefix}.readers",  # Required, but never joined.
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "earliest",
+        "isolation.level": "read_committed",
+        "queued.max.messages.kbytes": 16_384,
+        "fetch.queue.backoff.ms": 5,
+    }
+    return Consumer(_common(settings) | config | (overrides or {}))
+
+
+def record_of(message: Message) -> Record:
+    m: Any = message  # Its accessors are optional only for errors, which callers have ruled out.
+    try:
+        headers = m.headers() or ()
+    except (UnicodeDecodeError, SystemError):
+        headers = None
+    return Record(m.topic(), m.partition(), m.offset(), m.timestamp()[1], m.key(), m.value(), headers)

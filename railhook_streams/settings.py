@@ -1,0 +1,153 @@
+"""Settings: environment variables, read and checked once at start."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from railhook_streams.errors import RailhookError
+
+Parser = Callable[[str], Any]
+
+
+def _number(kind: type[int] | type[float], low: float, high: float) -> Parser:
+    def parse(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high:
+            raise ValueError(f"{'a whole' if kind is int else 'a'} number from {low} to {high}")
+        return value
+
+    return parse
+
+
+def _choice(*choices: str) -> Parser:
+    def parse(text: str) -> str:
+        for choice in choices:
+            if choice.lower() == text.lower():
+                return choice
+        raise ValueError("one of " + ", ".join(choices))
+
+    return parse
+
+
+def _matching(pattern: str, rule: str) -> Parser:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(rule)
+        return text
+
+    return parse
+
+
+def _list(parse: Parser = str) -> Parser:
+    return lambda text: tuple(parse(item.strip()) for item in text.split(",") if item.strip())
+
+
+def _flag(text: str) -> bool:
+    yes, no = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+    return _choice(*yes, *no)(text) in yes
+
+
+def _file(text: str) -> str:
+    if not (os.path.isfile(text) and os.access(text, os.R_OK)):
+        raise ValueError("the path of a readable file")
+    return text
+
+
+def _http_url(text: str) -> str:
+    try:
+        url = urlsplit(text)
+        valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("an http:// or https:// URL")
+    return text.rstrip("/")
+
+
+def _servers(text: str) -> str:
+    server = _matching(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", "a comma list of host:port")
+    return ",".join(_list(server)(text)) or server(text)
+
+
+def _env(name: str, default: Any, parse: Parser = str, *, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"name": name, "parse": parse})
+
+
+_YEAR_HOURS = 8760
+_FERNET_KEY = _matching(r"[\w-]{43}=", "a comma list of keys, each 32 bytes in URL-safe base64")
+_PREFIX = _matching(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", "made of letters, digits, '.', '_' and '-'")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    bootstrap_servers: str = _env("KAFKA_BOOTSTRAP_SERVERS", "localhost:9092", _servers)
+    security_protocol: str = _env(
+        "KAFKA_SECURITY_PROTOCOL", "PLAINTEXT", _choice("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+    )
+    sasl_mechanism: str = _env(
+        "KAFKA_SASL_MECHANISM", "PLAIN", _choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+    )
+    sasl_username: str | None = _env("KAFKA_SASL_USERNAME", None)
+    sasl_password: str | None = _env("KAFKA_SASL_PASSWORD", None, secret=True)
+    ssl_ca_file: str | None = _env("KAFKA_SSL_CA_FILE", None, _file)
+    ssl_cert_file: str | None = _env("KAFKA_SSL_CERT_FILE", None, _file)
+    ssl_key_file: str | None = _env("KAFKA_SSL_KEY_FILE", None, _file)
+    create_topics: bool = _env("KAFKA_CREATE_TOPICS", True, _flag)
+    num_partitions: int = _env("KAFKA_NUM_PARTITIONS", 12, _number(int, 1, 10_000))
+    replication_factor: int | None = _env("KAFKA_REPLICATION_FACTOR", None, _number(int, 1, 100))
+    session_timeout_s: float = _env("KAFKA_SESSION_TIMEOUT_SECONDS", 10.0, _number(float, 1, 300))
+
+    topic_prefix: str = _env("RAILHOOK_TOPIC_PREFIX", "railhook", _PREFIX)
+    api_keys: tuple[str, ...] = _env("RAILHOOK_API_KEY", (), _list(), secret=True)
+    api_url: str = _env("RAILHOOK_URL", "http://127.0.0.1:8080", _http_url)
+    bind_host: str = _env("RAILHOOK_BIND_HOST", "127.0.0.1")
+    shutdown_grace_s: float = _env("RAILHOOK_SHUTDOWN_GRACE_SECONDS", 25.0, _number(float, 0, 3600))
+    log_format: str = _env("RAILHOOK_LOG_FORMAT", "text", _choice("text", "json"))
+    history_retention_hours: float = _env(
+        "RAILHOOK_HISTORY_RETENTION_HOURS", 168.0, _number(float, 0, 10 * _YEAR_HOURS)
+    )
+
+    gap_timeout_s: float = _env("ORDERING_GAP_TIMEOUT_SECONDS", 60.0, _number(float, 0, 604_800))
+    age_cap_hours: float = _env(
+        "DELIVERY_ESCALATION_HARD_CAP_HOURS", 96.0, _number(float, 0.0001, _YEAR_HOURS)
+    )
+    allow_private_ips: bool = _env("WEBHOOK_ALLOW_PRIVATE_IPS", False, _flag)
+    allowed_hosts: tuple[str, ...] = _env("WEBHOOK_ALLOWED_HOSTS", (), _list(str.lower))
+    proxy_url: str | None = _env("WEBHOOK_PROXY_URL", None, _http_url, secret=True)
+    max_concurrent: int = _env("WEBHOOK_MAX_CONCURRENT_PER_ENDPOINT", 16, _number(int, 1, 1000))
+    max_backlog: int = _env("WEBHOOK_MAX_BACKLOG_PER_ENDPOINT", 1_000_000, _number(int, 1, 10**12))
+    retry_after_max_s: float = _env("WEBHOOK_RETRY_AFTER_MAX_SECONDS", 21_600.0, _number(float, 0, 604_800))
+    probe_s: float = _env("WEBHOOK_PROBE_SECONDS", 10.0, _number(float, 0, 86_400))
+    encryption_keys: tuple[str, ...] = _env("WEBHOOK_ENCRYPTION_KEY", (), _list(_FERNET_KEY), secret=True)
+
+    outbox_database_url: str | None = _env("OUTBOX_DATABASE_URL", None, secret=True)
+    outbox_retention_hours: float = _env("OUTBOX_RETENTION_HOURS", 168.0, _number(float, 0, 10 * _YEAR_HOURS))
+
+    def __post_init__(self) -> None:
+        if self.security_protocol.startswith("SASL") and not (self.sasl_username and self.sasl_password):
+            raise RailhookError(
+                f"KAFKA_SECURITY_PROTOCOL is {self.security_protocol}: "
+                "set KAFKA_SASL_USERNAME and KAFKA_SASL_PASSWORD too."
+            )
+        if bool(self.ssl_cert_file) != bool(self.ssl_key_file):
+            raise RailhookError("Set both KAFKA_SSL_CERT_FILE and KAFKA_SSL_KEY_FILE, or neither.")
+
+    @classmethod
+    def from_env(cls, environ: Mapping[str, str] = os.environ) -> Self:
+        values = {}
+        for setting in fields(cls):
+            name = setting.metadata["name"]
+            if text := environ.get(name, "").strip():
+                try:
+                    values[setting.name] = setting.metadata["parse"](text)
+                except ValueError as rule:
+                    found = f"is {text!r}" if setting.repr else "is not valid"
+                    raise RailhookError(f"{name} {found}. It must be {rule}.") from None
+        return cls(**values)
