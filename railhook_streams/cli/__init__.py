@@ -1,0 +1,1 @@
+"""The `railhook-streams` command. Each module `<name>.py` holds the command `<name>`."""

@@ -1,0 +1,212 @@
+"""Sends events from Python.
+
+    with Producer() as producer:
+        producer.send("shop", "order.paid", {"total": 12.5}, ordering_key="order-7")
+
+It is idempotent, partitions as the workers do, and needs only to write to the two input topics.
+"""
+
+import logging
+import os
+import uuid
+import weakref
+from collections.abc import Mapping
+from functools import partial
+from typing import Self, TypedDict, Unpack
+
+import confluent_kafka
+import msgspec
+
+from railhook_streams.core.config import ID
+from railhook_streams.core.events import (
+    MAX_ASSEMBLED_BYTES,
+    MAX_EVENT_BYTES,
+    InvalidEvent,
+    is_json,
+    is_json_type,
+    read_event,
+)
+from railhook_streams.core.topics import Record, Topics
+from railhook_streams.errors import RailhookError
+from railhook_streams.kafka.clients import new_producer
+from railhook_streams.settings import Settings
+
+__all__ = ["BadEvent", "NotSent", "Producer", "RailhookError"]
+
+MAX_QUEUED_KBYTES = 64 * 1024
+
+log = logging.getLogger(__name__)
+_Bytes = bytes | bytearray | memoryview
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class BadEvent(RailhookError, ValueError):
+    """The event breaks a rule, and nothing of it was sent."""
+
+
+class NotSent(RailhookError):
+    """Kafka did not acknowledge the events in `event_ids`. Sending them again under those ids is safe."""
+
+    def __init__(self, message: str, event_ids: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.event_ids = event_ids
+
+
+class EventOptions(TypedDict, total=False):
+    id: str | int | None
+    ordering_key: str | int | None
+    sequence: int | None
+    version: int | None
+    idempotency_key: str | None
+    content_type: str | None
+    traceparent: str | None
+
+
+_HEADER_NAMES = {
+    "id": "id",
+    "ordering_key": "orderingKey",
+    "sequence": "sequence",
+    "version": "version",
+    "idempotency_key": "idempotencyKey",
+    "content_type": "content-type",
+    "traceparent": "traceparent",
+}
+
+
+class Producer:
+    """Queues events and sends them in the background. Safe to share between threads.
+
+    `settings` holds environment variables by name, and overrides the real ones. An event that Kafka
+    has not acknowledged after `timeout_s` makes the next `send`, `publish` or `flush` raise `NotSent`.
+    """
+
+    def __init__(
+        self, settings: Mapping[str, str] | Settings | None = None, *, timeout_s: float = 30
+    ) -> None:
+        if not isinstance(settings, Settings):
+            settings = Settings.from_env({**os.environ, **(settings or {})})
+        self._servers = settings.bootstrap_servers
+        self._topics = Topics.under(settings.topic_prefix)
+        self._failures: list[tuple[str, str]] = []
+        limits = {
+            "message.timeout.ms": int(timeout_s * 1000),
+            "queue.buffering.max.kbytes": MAX_QUEUED_KBYTES,
+        }
+        self._kafka = new_producer(settings, limits)
+        weakref.finalize(self, _last_flush, self._kafka, self._failures)
+
+    def send(self, endpoint_id: str, type: str, data: object, **options: Unpack[EventOptions]) -> str:
+        """Queues an event for one endpoint, and returns its id. Bytes go as they are, all else as JSON."""
+        return self._queue(self._topics.events, endpoint_id, type, data, options)
+
+    def publish(self, project_id: str, type: str, data: object, **options: Unpack[EventOptions]) -> str:
+        """As `send`, for every endpoint of the project that subscribes to `type`."""
+        if options.get("sequence") is not None:
+            raise BadEvent(
+                "`sequence` cannot be published to a project, where each endpoint sees only some events. "
+                "Send the event to an endpoint, or use `version`."
+            )
+        return self._queue(self._topics.publish, project_id, type, data, options)
+
+    def flush(self) -> None:
+        """Returns once Kafka has acknowledged every queued event, or raises `NotSent`."""
+        while self._kafka.flush(0.5):  # In short steps, so that Ctrl-C is seen.
+            pass
+        self._raise_failures()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.flush()
+
+    def _queue(self, topic: str, key: str, type: str, data: object, options: EventOptions) -> str:
+        if not (isinstance(key, str) and ID.fullmatch(key)):
+            raise BadEvent(f"{key!r} is not the id of an endpoint or a project.")
+        event_id, records = event_records(type, data, options)
+        self._kafka.poll(0)
+        self._raise_failures()
+        report = partial(_note_failure, self._failures, event_id)
+        for value, headers in records:
+            while True:
+                try:
+                    self._kafka.produce(topic, value, key.encode(), headers=list(headers), on_delivery=report)
+                    break
+                except BufferError:
+                    self._kafka.poll(0.1)
+                except confluent_kafka.KafkaException as error:
+                    self._failures.append((event_id, error.args[0].str()))
+                    self._raise_failures()
+        return event_id
+
+    def _raise_failures(self) -> None:
+        failures = self._failures[:]
+        del self._failures[: len(failures)]
+        if failures:
+            ids = tuple(dict.fromkeys(event_id for event_id, _ in failures))
+            raise NotSent(
+                f"Kafka at {self._servers} did not acknowledge {len(ids)} event(s), first {ids[0]}: "
+                f"{failures[0][1]}. Check that it is up and that the topics exist, then send them again.",
+                ids,
+            )
+
+
+def _note_failure(
+    failures: list[tuple[str, str]], event_id: str, error: confluent_kafka.KafkaError | None, _: object
+) -> None:
+    if error is not None:
+        failures.append((event_id, error.str()))
+
+
+def _last_flush(kafka: confluent_kafka.Producer, failures: list[tuple[str, str]]) -> None:
+    """For a producer that is dropped, or a program that ends, without a flush. No caller is left to tell."""
+    kafka.flush()
+    for event_id, cause in dict(failures).items():
+        log.error("Kafka did not acknowledge the event %r: %s", event_id, cause)
+
+
+def event_records(
+    type: str, data: object, options: EventOptions
+) -> tuple[str, list[tuple[bytes, list[tuple[str, bytes]]]]]:
+    """The event's id, and the value and headers of each record that carries it."""
+    if unknown := options.keys() - _HEADER_NAMES.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    given = {_HEADER_NAMES[name]: value for name, value in options.items() if value not in (None, "")}
+    headers = [_header(*field) for field in ({"id": str(uuid.uuid4()), "type": type} | given).items()]
+    try:
+        event = read_event(Record("", 0, 0, 0, None, b"", headers))
+    except InvalidEvent as invalid:
+        raise BadEvent(f"{invalid}.") from None
+    body = _body(data, event.content_type)
+    if len(body) <= MAX_EVENT_BYTES:
+        return event.id, [(body, headers)]
+    parts = [body[start : start + MAX_EVENT_BYTES] for start in range(0, len(body), MAX_EVENT_BYTES)]
+    return event.id, [
+        (part, [*headers, _header("position", position), _header("total", len(parts))])
+        for position, part in enumerate(parts, 1)
+    ]
+
+
+def _header(name: str, value: object) -> tuple[str, bytes]:
+    if isinstance(value, bool) or not isinstance(value, str | int | uuid.UUID):
+        raise BadEvent(f"`{name}` cannot be a {type(value).__name__}.")
+    return name, str(value).encode(errors="surrogatepass")
+
+
+def _body(data: object, content_type: str | None) -> bytes:
+    try:
+        if isinstance(data, _Bytes):
+            body = bytes(data)
+        elif is_json_type(content_type):
+            body = _encode(data)
+        elif isinstance(data, str):
+            body = data.encode()
+        else:
+            raise BadEvent(f"`data` must be bytes or text to be sent as {content_type}.")
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise BadEvent(f"`data` cannot be encoded: {error}.") from None
+    if len(body) > MAX_ASSEMBLED_BYTES:
+        raise BadEvent(f"`data` is {len(body)} bytes; the limit is {MAX_ASSEMBLED_BYTES}.")
+    if isinstance(data, _Bytes) and content_type is None and not is_json(body.strip()):
+        raise BadEvent("`data` is not JSON. Mend it, or name its content type.")
+    return body
