@@ -1,12 +1,14 @@
-"""The one place where confluent-kafka clients are configured."""
+"""The one place where Kafka clients are configured."""
 
 import logging
+import ssl
 from typing import Any
 
 from confluent_kafka import Consumer, Message, Producer
 from confluent_kafka.admin import AdminClient
 
 from railhook_streams.core.topics import MAX_RECORD_BYTES, Record
+from railhook_streams.errors import RailhookError
 from railhook_streams.settings import Settings
 
 REQUEST_TIMEOUT_S = 10.0
@@ -63,6 +65,39 @@ def new_reader(settings: Settings, overrides: dict[str, Any] | None = None) -> C
         "fetch.queue.backoff.ms": 5,
     }
     return Consumer(_common(settings) | config | (overrides or {}))
+
+
+def aiokafka_security(settings: Settings) -> dict[str, Any]:
+    """The same TLS and SASL settings, as keyword arguments of `AIOKafkaConsumer`."""
+    arguments: dict[str, Any] = {"security_protocol": settings.security_protocol}
+    if settings.security_protocol.endswith("SSL"):
+        arguments["ssl_context"] = _tls_context(settings)
+    if settings.security_protocol.startswith("SASL"):
+        arguments["sasl_mechanism"] = settings.sasl_mechanism
+        arguments["sasl_plain_username"] = settings.sasl_username
+        arguments["sasl_plain_password"] = settings.sasl_password
+    return arguments
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.ssl_ca_file)
+    except ssl.SSLError:
+        raise RailhookError(
+            f"KAFKA_SSL_CA_FILE ({settings.ssl_ca_file}) holds no certificate. It must be a PEM file."
+        ) from None
+    # Python 3.13 turns this on and librdkafka does not; the two clients must trust the same brokers.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if settings.ssl_cert_file:
+        try:
+            # Without a password, OpenSSL would prompt for one and wait.
+            context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, password="")
+        except ssl.SSLError:
+            raise RailhookError(
+                f"KAFKA_SSL_CERT_FILE ({settings.ssl_cert_file}) and KAFKA_SSL_KEY_FILE "
+                f"({settings.ssl_key_file}) must be a PEM certificate and its own unencrypted PEM key."
+            ) from None
+    return context
 
 
 def record_of(message: Message) -> Record:

@@ -1,0 +1,60 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import Broker, Receiver, Stack, jars, local_kafka, require  # noqa: E402
+from tests.support.stack import open_stacks  # noqa: E402
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Parallel test processes share one broker, which they find through the environment."""
+    cleanup = ExitStack()
+    config.add_cleanup(cleanup.close)
+    os.environ["RAILHOOK_TEST_KAFKA"] = cleanup.enter_context(local_kafka())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        report.sections += [(f"Logs of {stack.prefix}", stack.logs()) for stack in open_stacks]
+    return report
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """The address of the broker that tests share. None may stop it."""
+    with local_kafka() as bootstrap:
+        yield bootstrap
+
+
+@pytest.fixture(scope="session")
+def java():
+    require(jars.available(), "Java 17+ and Maven")
+
+
+@pytest.fixture
+def own_broker(java):
+    """A broker that the test may stop, kill and start."""
+    with Broker() as broker:
+        yield broker
+
+
+def _stack(kafka):
+    with Stack(kafka) as stack:
+        yield stack
+
+
+def _receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+stack = pytest.fixture(_stack, name="stack")
+module_stack = pytest.fixture(_stack, name="module_stack", scope="module")
+receiver = pytest.fixture(_receiver, name="receiver")
+module_receiver = pytest.fixture(_receiver, name="module_receiver", scope="module")
