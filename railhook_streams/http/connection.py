@@ -1,0 +1,177 @@
+"""One connection, carrying one request at a time, with aiohttp's parser reading the replies.
+
+The status line decides a delivery. What follows is read only for `Retry-After`, for the snippet and
+to keep the connection, so it gets a small allowance of bytes and time and cannot fail the exchange.
+"""
+
+import asyncio
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import StreamReader
+from aiohttp.base_protocol import BaseProtocol
+from aiohttp.http import HttpResponseParser, RawResponseMessage
+
+from railhook_streams.core.exchange import RESPONSE_SNIPPET_BYTES, Answered, Unanswered
+
+MAX_REPLY_BYTES = 64 * 1024
+MAX_REPLY_READS = 1024
+AFTER_STATUS_S = 0.25
+FINISH_WRITING_S = 5.0
+
+TIMED_OUT = Unanswered("timed out waiting for a response")
+CLOSED = Unanswered("the connection was closed without a response")
+NOT_HTTP = Unanswered("the response is not HTTP, or has no final status")
+
+# The parser reports nothing of a reply with one bad or unfinished header, where browsers and curl
+# read the status. This finds it as they do: after any 1xx replies, and up to four stray bytes.
+_FINAL_STATUS = re.compile(
+    rb"(?:\s*+HTTP/[\d.]++ ++1\d\d.*?\n\r?\n)*+.{0,4}?HTTP/[\d.]++[ \t]++([2-9]\d\d)\s", re.I | re.S
+)
+
+
+class Connection(BaseProtocol):
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        parser = HttpResponseParser(self, loop, MAX_REPLY_BYTES, read_until_eof=True, auto_decompress=False)
+        super().__init__(loop, parser)
+        self.on_close: Callable[[Connection], None] | None = None
+        self._waiter: asyncio.Future[Answered | Unanswered] | None = None
+        self._used = self._tunnelling = False
+        self._received = b""
+        self._reads = 0
+        self._head: RawResponseMessage | None = None
+        self._body: StreamReader | None = None
+        self._deadline = self._timer_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def exchange(self, request: bytes, deadline: float) -> asyncio.Future[Answered | Unanswered]:
+        """Afterwards the connection is either fit for another request or no longer `connected`."""
+        waiter = self._waiter = self._loop.create_future()
+        self._used = True
+        if self.transport is None or self.transport.is_closing():
+            self._received = b""
+            self._finish(CLOSED)
+            return waiter
+        self.transport.write(request)
+        self.expire_at(deadline)
+        if self._received:
+            early, self._received = self._received, b""
+            self.data_received(early)
+        return waiter
+
+    async def open_tunnel(
+        self, request: bytes, deadline: float
+    ) -> tuple[Answered | Unanswered, asyncio.Transport | None]:
+        """Sends a CONNECT, and gives up the transport if the proxy agrees."""
+        self._tunnelling = True
+        try:
+            reply = await self.exchange(request, deadline)
+            transport = self.transport
+            self._release()
+            return reply, transport
+        finally:
+            self.abort()
+
+    def expire_at(self, deadline: float) -> None:
+        # A timer for each request costs more than parsing its reply. One that is due sooner is kept.
+        self._deadline = deadline
+        if deadline < self._timer_at:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_at = deadline
+            self._timer = self._loop.call_at(deadline, self._on_timer)
+
+    def abort(self) -> None:
+        if self.transport is not None:
+            self.transport.abort()
+        self._release()
+
+    def data_received(self, data: bytes) -> None:
+        data = data[: MAX_REPLY_BYTES - len(self._received)]
+        self._received += data
+        if self._waiter is not None:
+            self._read(data)
+        elif self._used or not data:
+            self.abort()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._finish(NOT_HTTP if self._received else CLOSED)
+
+    def pause_reading(self) -> None:
+        """The parser asks for flow control, which a reply cut at MAX_REPLY_BYTES does not need."""
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        pass
+
+    def _read(self, data: bytes) -> None:
+        parser: Any = self._parser
+        try:
+            messages, surplus, _ = parser.feed_data(data)
+        except Exception:
+            self._finish(NOT_HTTP)
+            return
+        for head, body in messages:
+            if self._head is not None:
+                surplus = True
+            elif head.code >= 200 or head.code == 101:
+                self._head, self._body = head, body
+        self._reads += 1
+        if self._head is not None and self._tunnelling:
+            self._finish(NOT_HTTP, keep=200 <= self._head.code < 300)
+        elif self._head is not None and self._body is not None and self._body.is_eof():
+            self._finish(NOT_HTTP, keep=not surplus and _leaves_nothing_behind(self._head))
+        elif surplus or len(self._received) >= MAX_REPLY_BYTES or self._reads >= MAX_REPLY_READS:
+            self._finish(NOT_HTTP)
+        elif self._head is not None or _FINAL_STATUS.match(self._received):
+            self.expire_at(min(self._deadline, self._loop.time() + AFTER_STATUS_S))
+
+    def _on_timer(self) -> None:
+        was_due, self._timer_at = self._timer_at, math.inf
+        if self._deadline > was_due:
+            self.expire_at(self._deadline)
+        else:
+            self._finish(TIMED_OUT)
+
+    def _finish(self, failure: Unanswered, keep: bool = False) -> None:
+        """Ends the exchange, if there is one: with its status if that came, else with `failure`."""
+        waiter, self._waiter = self._waiter, None
+        answer = None if waiter is None else self._answer()
+        self._received, self._reads, self._head, self._body = b"", 0, None, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(answer or failure)
+        if answer is not None and self.transport is not None and self.transport.get_write_buffer_size():
+            self._close_once_written(self.transport)
+        elif not keep:
+            self.abort()
+
+    def _answer(self) -> Answered | None:
+        if self._head is None or self._body is None:
+            status = _FINAL_STATUS.match(self._received)
+            return Answered(int(status[1])) if status else None
+        snippet = b"" if self._body.exception() else self._body.read_nowait(RESPONSE_SNIPPET_BYTES)
+        return Answered(
+            self._head.code, snippet.decode(errors="replace"), self._head.headers.get("Retry-After")
+        )
+
+    def _close_once_written(self, transport: asyncio.Transport) -> None:
+        """For a receiver that answered before it had the whole body, and may still be reading it."""
+        self._release()
+        transport.close()
+        self._loop.call_later(FINISH_WRITING_S, transport.abort)
+
+    def _release(self) -> None:
+        self.transport = self._parser = None
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        if self.on_close is not None:
+            self.on_close(self)
+
+
+def _leaves_nothing_behind(head: RawResponseMessage) -> bool:
+    """Whether the next bytes on the connection can only be the reply to the next request."""
+    if head.code in (204, 304) and (head.chunked or head.headers.get("Content-Length", "0") != "0"):
+        return False
+    return not head.should_close

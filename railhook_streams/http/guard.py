@@ -1,0 +1,81 @@
+"""The address guard: keeps a customer's URL from reaching the network that the workers are in."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
+
+from railhook_streams.errors import RailhookError
+from railhook_streams.http.resolver import Resolver
+from railhook_streams.http.urls import canonical_host, parse_url
+from railhook_streams.settings import Settings
+
+LOOKUP_PATIENCE_S = 2.0
+
+_NAT64 = IPv6Network("64:ff9b::/96")
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+# What `is_global` lets through in some Python versions. The last is Azure's address for a VM's own host.
+_NOT_PUBLIC = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "3fff::/20", "168.63.129.16/32")))
+
+
+class NotPublic(RailhookError):
+    """A host is, or resolves to, an address that requests may not go to."""
+
+
+def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv6Address):
+        inner = IPv4Address(address.packed[12:]) if address in _NAT64 else None
+        if inner := inner or address.ipv4_mapped or address.sixtofour:
+            return is_public(inner)
+        if address not in _GLOBAL_UNICAST:
+            return False
+    return address.is_global and not address.is_multicast and not any(address in net for net in _NOT_PUBLIC)
+
+
+class Guard:
+    def __init__(self, settings: Settings) -> None:
+        self._allows_all = settings.allow_private_ips
+        self._allowed = {_allowed_host(host) for host in settings.allowed_hosts}
+
+    def exempts(self, host: str) -> bool:
+        return self._allows_all or host.removesuffix(".") in self._allowed
+
+    def check(self, host: str, addresses: Iterable[str]) -> None:
+        """Raises NotPublic if any address of `host` is not public."""
+        if not self.exempts(host) and not all(is_public(ip_address(address)) for address in addresses):
+            # The address is left out: it would map the private network for whoever chose the name.
+            raise NotPublic(
+                f"{host} is, or resolves to, a private or otherwise non-public address. To allow it, "
+                "add it to WEBHOOK_ALLOWED_HOSTS or set WEBHOOK_ALLOW_PRIVATE_IPS=true."
+            )
+
+    async def check_ahead(self, host: str, patience_s: float = LOOKUP_PATIENCE_S) -> None:
+        """Checks a host that is dialled later, or by a proxy. A name that does not resolve here passes."""
+        if not self.exempts(host):
+            self.check(host, await _known_addresses(host, patience_s))
+
+
+async def check_url(url: str, settings: Settings) -> None:
+    """Raises RailhookError if `url` may not be saved."""
+    await Guard(settings).check_ahead(parse_url(url).origin.host)
+
+
+async def _known_addresses(host: str, patience_s: float) -> list[str]:
+    with suppress(ValueError):
+        return [str(ip_address(host))]
+    if host.removesuffix(".").rpartition(".")[2] == "localhost":
+        return ["127.0.0.1"]
+    try:
+        return [found["host"] for found in await asyncio.wait_for(Resolver().resolve(host), patience_s)]
+    except OSError:
+        return []
+
+
+def _allowed_host(host: str) -> str:
+    try:
+        return canonical_host(host).removesuffix(".")
+    except RailhookError:
+        raise RailhookError(
+            f"WEBHOOK_ALLOWED_HOSTS has {host!r}. Each entry must be a host name or an IP address, "
+            "with no scheme, port or wildcard."
+        ) from None

@@ -1,0 +1,43 @@
+"""The rules for a subscription's own headers. No message repeats a value, since it may be a token."""
+
+import re
+from collections.abc import Mapping
+
+from railhook_streams.errors import RailhookError
+
+MAX_CUSTOM_HEADERS = 50
+MAX_CUSTOM_HEADER_BYTES = 16 * 1024
+
+_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,256}")
+_VALUE = re.compile(r"[\t -~]*")
+_RESERVED = re.compile(
+    r"host|user-agent|content-(type|length|encoding)|idempotency-key|traceparent"
+    r"|connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect"
+    r"|webhook-(id|timestamp|signature)|x-(timestamp|signature|attempt|ordering-key|producer-sequence)"
+    r"|x-event-(id|type|version)|x-delivery-(id|late)|x-sequence-(number|gap)"
+)
+
+
+def check_custom_headers(headers: object) -> dict[str, str]:
+    """Returns `headers` if a subscription may have them; raises RailhookError if not."""
+    if not isinstance(headers, Mapping):
+        raise RailhookError("Custom headers must be a JSON object of names and values.")
+    if len(headers) > MAX_CUSTOM_HEADERS:
+        raise RailhookError(f"There are {len(headers)} custom headers; the limit is {MAX_CUSTOM_HEADERS}.")
+    for name, value in headers.items():
+        _check_header(name, value)
+    if len({name.lower() for name in headers}) < len(headers):
+        raise RailhookError("Two custom headers have the same name but for letter case. Keep one.")
+    if (size := sum(len(name) + len(value) for name, value in headers.items())) > MAX_CUSTOM_HEADER_BYTES:
+        raise RailhookError(f"The custom headers are {size} bytes; the limit is {MAX_CUSTOM_HEADER_BYTES}.")
+    return dict(headers)
+
+
+def _check_header(name: object, value: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise RailhookError("A custom header's name must be letters, digits and '-', with no space or ':'.")
+    # CGI, WSGI and PHP read `X_Signature` as `X-Signature`.
+    if _RESERVED.fullmatch(name.lower().replace("_", "-")):
+        raise RailhookError(f"The header {name} is the sender's own. Give the custom header another name.")
+    if not isinstance(value, str) or not _VALUE.fullmatch(value):
+        raise RailhookError(f"The custom header {name} must be a string of printable ASCII, on one line.")

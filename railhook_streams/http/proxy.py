@@ -1,0 +1,98 @@
+"""Reaches endpoints through WEBHOOK_PROXY_URL, and tells the proxy's faults from theirs."""
+
+import asyncio
+import ssl
+
+from railhook_streams.core.exchange import AddressRefused, Answered, Deferred, Reply, Unanswered
+from railhook_streams.errors import RailhookError
+from railhook_streams.http.connection import Connection
+from railhook_streams.http.dialer import Dialer, explain
+from railhook_streams.http.guard import LOOKUP_PATIENCE_S, Guard, NotPublic
+from railhook_streams.http.urls import Origin, basic_token, parse_url, split_password
+
+HEALTH_CHECK_S = 2.0
+
+
+class Proxy:
+    """An http:// endpoint's requests are handed to the proxy; an https:// one gets a CONNECT tunnel."""
+
+    def __init__(self, url: str, tls: ssl.SSLContext, guard: Guard) -> None:
+        try:
+            self._origin, _, user = parse_url(url)
+        except RailhookError as error:
+            raise RailhookError(f"WEBHOOK_PROXY_URL is not valid. {error}") from None
+        token = None if user is None else basic_token(user, split_password(url)[1])
+        self.login_line = f"Proxy-Authorization: Basic {token}\r\n" if token else ""
+        self._tls = tls
+        self._guard = guard
+        self._loop = asyncio.get_running_loop()
+        self._dialer = Dialer(tls, None)
+        self._health_check: asyncio.Task[bool] | None = None
+
+    async def dial(self, origin: Origin, deadline: float) -> Connection | Reply:
+        patience_s = min(LOOKUP_PATIENCE_S, (deadline - self._loop.time()) / 4)
+        try:
+            await self._guard.check_ahead(origin.host, patience_s)
+        except NotPublic as refusal:
+            return AddressRefused(str(refusal))
+        connection = await self._dialer.dial(self._origin, deadline)
+        if isinstance(connection, Unanswered):
+            return _fault(connection.error)
+        if isinstance(connection, Connection) and origin.scheme == "https":
+            return await self._tunnel(connection, origin, deadline)
+        return connection
+
+    async def judge(self, reply: Reply) -> Reply:
+        """Turns what came back from the proxy into a deferral if the proxy itself is to blame."""
+        if isinstance(reply, Answered) and reply.status == 407:
+            return _fault("it wants another user name or password (HTTP 407)")
+        # Silence is the same from a hung proxy and from a hung endpoint behind it, so ask the proxy.
+        if isinstance(reply, Unanswered) and not await self._is_healthy():
+            return _fault(reply.error)
+        return reply
+
+    async def close(self) -> None:
+        if self._health_check is not None:
+            self._health_check.cancel()
+        await self._dialer.close()
+
+    async def _tunnel(self, connection: Connection, origin: Origin, deadline: float) -> Connection | Reply:
+        where = origin.host_and_port
+        request = f"CONNECT {where} HTTP/1.1\r\nHost: {where}\r\n{self.login_line}\r\n"
+        reply, transport = await connection.open_tunnel(request.encode(), deadline)
+        if transport is None:
+            if isinstance(reply, Answered) and reply.status != 407:
+                return Unanswered(f"the proxy could not or would not reach {where}: HTTP {reply.status}")
+            return reply
+        secured = Connection(self._loop)
+        try:
+            async with asyncio.timeout_at(deadline):
+                inner = await self._loop.start_tls(
+                    transport, secured, self._tls, server_hostname=origin.host.removesuffix(".")
+                )
+        except OSError as error:
+            transport.abort()
+            return explain(error, origin)
+        if inner is not None:
+            secured.connection_made(inner)
+        return secured
+
+    async def _is_healthy(self) -> bool:
+        if self._health_check is None or self._health_check.done():
+            self._health_check = asyncio.create_task(self._answers_for_itself())
+        return await asyncio.shield(self._health_check)
+
+    async def _answers_for_itself(self) -> bool:
+        deadline = self._loop.time() + HEALTH_CHECK_S
+        connection = await self._dialer.dial(self._origin, deadline)
+        if not isinstance(connection, Connection):
+            return False
+        request = f"OPTIONS * HTTP/1.1\r\nHost: {self._origin.authority}\r\nMax-Forwards: 0\r\n\r\n"
+        try:
+            return isinstance(await connection.exchange(request.encode(), deadline), Answered)
+        finally:
+            connection.abort()
+
+
+def _fault(cause: str) -> Deferred:
+    return Deferred(f"The proxy in WEBHOOK_PROXY_URL is not working: {cause}.")
