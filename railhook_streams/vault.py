@@ -1,6 +1,7 @@
 """Encryption of the secrets that the config topic holds."""
 
 from collections.abc import Sequence
+from hmac import compare_digest
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
@@ -32,3 +33,9 @@ class Vault:
             raise VaultLocked(
                 "No key in WEBHOOK_ENCRYPTION_KEY opens a stored secret. Add the key that encrypted it."
             ) from None
+
+    def holds(self, secret: Secret, text: str) -> bool:
+        try:
+            return compare_digest(self.open(secret).encode(), text.encode())
+        except VaultLocked:
+            return False

@@ -1,0 +1,44 @@
+"""Assembles the API process: its routes, and the services that live as long as it does."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aiohttp import web
+
+from railhook_streams.api import endpoints, events, projects, subscriptions
+from railhook_streams.api.errors import json_errors
+from railhook_streams.api.openapi import document
+from railhook_streams.api.routing import MANAGER, json_response, mount
+from railhook_streams.core.events import MAX_EVENT_BYTES
+from railhook_streams.errors import RailhookError
+from railhook_streams.manage.access import open_manager
+from railhook_streams.settings import Settings
+
+ROUTES = [*projects.routes, *endpoints.routes, *subscriptions.routes, *events.routes]
+
+
+def create_app(settings: Settings, datadir: Path) -> web.Application:
+    if not settings.api_keys:
+        raise RailhookError(
+            "RAILHOOK_API_KEY is not set, and the API does not run without a key. "
+            "Make one with: export RAILHOOK_API_KEY=$(openssl rand -hex 32)"
+        )
+    openapi = document(ROUTES)
+
+    async def services(app: web.Application) -> AsyncIterator[None]:
+        async with open_manager(settings) as app[MANAGER]:
+            yield
+
+    async def openapi_json(request: web.Request) -> web.Response:
+        return json_response(openapi)
+
+    app = web.Application(middlewares=[json_errors], client_max_size=MAX_EVENT_BYTES)
+    app.cleanup_ctx.append(services)
+    app.router.add_get("/healthz", _healthz)
+    app.router.add_get("/openapi.json", openapi_json)
+    mount(app, ROUTES)
+    return app
+
+
+async def _healthz(request: web.Request) -> web.Response:
+    return json_response({"status": "ok"})

@@ -1,0 +1,71 @@
+"""The routes of a project's endpoints."""
+
+from railhook_streams.api.pages import Page, PageQuery, Query
+from railhook_streams.api.routing import Routes
+from railhook_streams.manage import endpoints, trial
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.endpoints import EndpointUpdate, EndpointView, NewEndpoint, Rotation
+
+ALL = "/projects/{projectId}/endpoints"
+ONE = ALL + "/{endpointId}"
+
+routes = Routes("Endpoints")
+
+
+class Deletion(Query):
+    erase: bool = False
+
+
+@routes.route("POST", ALL, status=201)
+async def create_endpoint(scope: Scope, body: NewEndpoint) -> EndpointView:
+    """Create an endpoint"""
+    return await endpoints.create(scope, body)
+
+
+@routes.route("GET", ALL)
+async def list_endpoints(scope: Scope, query: PageQuery) -> Page[EndpointView]:
+    """List the endpoints, oldest first"""
+    total = len(scope.catalog.endpoints_of(scope.id))
+    return query.page_of(endpoints.listing(scope, query.offset, query.size), total)
+
+
+@routes.route("GET", ONE)
+async def get_endpoint(scope: Scope, endpoint_id: str) -> EndpointView:
+    """Get an endpoint"""
+    return endpoints.get(scope, endpoint_id)
+
+
+@routes.route("PUT", ONE)
+async def update_endpoint(scope: Scope, endpoint_id: str, body: EndpointUpdate) -> EndpointView:
+    """Change the fields that are given"""
+    return await endpoints.update(scope, endpoint_id, body)
+
+
+@routes.route("DELETE", ONE, status=204)
+async def delete_endpoint(scope: Scope, endpoint_id: str, query: Deletion) -> None:
+    """Delete an endpoint and its subscriptions
+
+    Its backlog is dead-lettered. With `erase`, the backlog and the history are dropped instead.
+    """
+    await endpoints.delete(scope, endpoint_id, erase=query.erase)
+
+
+@routes.route("POST", ONE + "/rotate-secret")
+async def rotate_secret(scope: Scope, endpoint_id: str, body: Rotation) -> EndpointView:
+    """Give the endpoint a new secret
+
+    The old one signs too until the grace period ends.
+    """
+    return await endpoints.rotate_secret(scope, endpoint_id, body)
+
+
+@routes.route("POST", ONE + "/enable")
+async def enable_endpoint(scope: Scope, endpoint_id: str) -> EndpointView:
+    """Enable the endpoint, end any probing, and make its retries due"""
+    return await endpoints.enable(scope, endpoint_id)
+
+
+@routes.route("POST", ONE + "/test")
+async def test_endpoint(scope: Scope, endpoint_id: str) -> trial.TrialResult:
+    """Send one signed request of the type webhook.test, and report the answer"""
+    return await trial.send_test(scope, endpoint_id)

@@ -1,0 +1,37 @@
+"""The route that publishes events."""
+
+from aiohttp import web
+
+from railhook_streams.api.pages import Query
+from railhook_streams.api.routing import Routes
+from railhook_streams.core.config import DEFAULT_PROJECT
+from railhook_streams.core.events import MAX_FIELD_CHARS
+from railhook_streams.manage import events
+from railhook_streams.manage.access import Caller
+from railhook_streams.manage.errors import Invalid
+from railhook_streams.manage.events import NewEvent, Published
+
+routes = Routes("Events")
+
+
+class Destination(Query):
+    project_id: str | None = None
+
+
+@routes.route("POST", "/events", status=201, headers=("Idempotency-Key", "traceparent"))
+async def publish_event(
+    caller: Caller, request: web.Request, query: Destination, body: NewEvent
+) -> Published:
+    """Publish an event to every endpoint of the project that wants its type
+
+    Answers once Kafka has the event. Without an `id`, one is derived from `Idempotency-Key`, so a repeat
+    is a duplicate. `projectId` defaults to the key's own project, or to `default` for the operator.
+    """
+    if body.project_id and query.project_id not in (None, body.project_id):
+        raise Invalid({"projectId": "Differs between the body and the query"})
+    scope = caller.open(body.project_id or query.project_id or caller.project_id or DEFAULT_PROJECT)
+    if key := request.headers.get("Idempotency-Key"):
+        if len(key) > MAX_FIELD_CHARS or not key.isprintable():
+            raise Invalid({"Idempotency-Key": f"Must be at most {MAX_FIELD_CHARS} printable characters"})
+        body.idempotency_key = key
+    return await events.publish(scope, body, request.headers.get("traceparent"))

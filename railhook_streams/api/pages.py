@@ -1,0 +1,50 @@
+"""Lists that come a page at a time."""
+
+from typing import Annotated, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from railhook_streams.manage.fields import View
+
+MAX_PAGE_ITEMS = 100
+
+T = TypeVar("T")
+
+
+class Page(View, Generic[T], kw_only=True):
+    content: list[T]
+    total_elements: int
+    total_pages: int
+    size: int
+    number: int
+    first: bool
+    last: bool
+
+
+class Query(msgspec.Struct, kw_only=True, rename="camel"):
+    """The base of a handler's `query`. Parameters that it does not declare are passed over."""
+
+
+class PageQuery(Query, kw_only=True):
+    page: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
+    size: Annotated[int, Meta(ge=1, description=f"More than {MAX_PAGE_ITEMS} counts as that many.")] = 20
+
+    def __post_init__(self) -> None:
+        self.size = min(self.size, MAX_PAGE_ITEMS)
+
+    @property
+    def offset(self) -> int:
+        return self.page * self.size
+
+    def page_of(self, content: list[T], total: int) -> Page[T]:
+        pages = -(-total // self.size)
+        return Page(
+            content=content,
+            total_elements=total,
+            total_pages=pages,
+            size=self.size,
+            number=self.page,
+            first=self.page == 0,
+            last=self.page >= pages - 1,
+        )

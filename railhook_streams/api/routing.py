@@ -1,0 +1,151 @@
+"""Declares routes. A handler's signature is the one source of its validation, access rule and OpenAPI entry.
+
+    @routes.route("PUT", "/projects/{projectId}/things/{thingId}")
+    async def update_thing(scope: Scope, thing_id: str, body: ThingUpdate) -> ThingView: ...
+
+The parameters that a handler may name:
+
+    scope      The project in the path, or the one that `owner` finds, if the caller may open it.
+    operator   Refuses every other caller.
+    caller     Whoever has a valid key, for a handler that opens a project by itself.
+    body       A struct, from the JSON body.
+    query      A struct, from the query string.
+    request    aiohttp's own.
+    and each name in the path, in snake case.
+
+It must name one of the first three, and a `{projectId}` is checked whichever it names.
+"""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+from aiohttp import web
+
+from railhook_streams.errors import RailhookError
+from railhook_streams.manage.access import Caller, Manager, Scope
+from railhook_streams.manage.errors import NotFound
+from railhook_streams.manage.fields import parse
+
+PREFIX = "/api/v1"
+
+MANAGER = web.AppKey("manager", Manager)
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+Owner = Callable[[web.Request], Awaitable[str | None]]
+"""Finds the id of the project that holds what the path names; None if there is no such thing."""
+Authenticate = Callable[[web.Request], Awaitable[Caller]]
+
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    tag: str
+    status: int
+    owner: Owner | None
+    headers: tuple[str, ...]
+    """The optional request headers that the handler reads."""
+
+    def __post_init__(self) -> None:
+        named = inspect.signature(self.handler).parameters.keys()
+        has_project = "projectId" in self.path_names or self.owner is not None
+        if not named & {"scope", "operator", "caller"} or ("scope" in named and not has_project):
+            raise TypeError(f"{self.method} {self.path} does not say whose it is.")
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return get_type_hints(self.handler, include_extras=True)
+
+    @cached_property
+    def path_names(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.path)
+
+    async def serve(self, request: web.Request, caller: Caller) -> web.Response:
+        result = await self.handler(**await self._arguments(request, caller))
+        return web.Response(status=self.status) if result is None else json_response(result, self.status)
+
+    async def _arguments(self, request: web.Request, caller: Caller) -> dict[str, Any]:
+        offered: dict[str, Any] = {_snake(name): request.match_info[name] for name in self.path_names}
+        offered |= {"request": request, "caller": caller, "scope": await self._scope(request, caller)}
+        if "operator" in self.types:
+            offered["operator"] = caller.as_operator()
+        if "query" in self.types:
+            given = {name: text for name, text in request.query.items() if text}
+            offered["query"] = parse(self.types["query"], given, from_text=True)
+        if "body" in self.types:
+            offered["body"] = parse(self.types["body"], _fields(await request.read()))
+        return {name: offered[name] for name in self.types if name != "return"}
+
+    async def _scope(self, request: web.Request, caller: Caller) -> Scope | None:
+        if "projectId" in self.path_names:
+            return caller.open(request.match_info["projectId"])
+        if self.owner is None:
+            return None
+        project_id = await self.owner(request)
+        if project_id not in caller.manager.store.catalog.projects or not caller.may_open(project_id):
+            raise NotFound(f"There is nothing at {request.raw_path}.")
+        return caller.open(project_id)
+
+
+class Routes(list[Route]):
+    def __init__(self, tag: str) -> None:
+        self._tag = tag
+
+    def route(
+        self,
+        method: str,
+        path: str,
+        *,
+        status: int = 200,
+        owner: Owner | None = None,
+        headers: tuple[str, ...] = (),
+    ) -> Callable[[Handler], Handler]:
+        def declare(handler: Handler) -> Handler:
+            self.append(Route(method, PREFIX + path, handler, self._tag, status, owner, headers))
+            return handler
+
+        return declare
+
+
+async def by_api_key(request: web.Request) -> Caller:
+    return await request.app[MANAGER].authenticate(request.headers.get("X-API-Key"))
+
+
+def mount(app: web.Application, routes: list[Route], authenticate: Authenticate = by_api_key) -> None:
+    def guarded(route: Route) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(request: web.Request) -> web.Response:
+            return await route.serve(request, await authenticate(request))
+
+        return handle
+
+    for route in routes:
+        app.router.add_route(route.method, route.path, guarded(route))
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json", headers=headers)
+
+
+def _snake(name: str) -> str:
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+def _fields(body: bytes) -> dict[str, msgspec.Raw]:
+    try:
+        return _decode_object(body.decode("utf-8-sig") or "{}")
+    except UnicodeDecodeError as error:
+        raise RailhookError(f"The body is not UTF-8 at byte {error.start}.") from None
+    except RecursionError:
+        raise RailhookError("The body is nested too deeply.") from None
+    except ValueError as error:
+        raise RailhookError(f"The body must be a JSON object: {error}.") from None

@@ -1,0 +1,52 @@
+"""Runs the API on a port."""
+
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from railhook_streams.api.app import create_app
+from railhook_streams.errors import RailhookError
+from railhook_streams.settings import Settings
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    # aiohttp logs a malformed request with the offending line, which may be the one with the key.
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+log = logging.getLogger(__name__)
+log.addFilter(_is_our_fault)
+
+
+@asynccontextmanager
+async def serving(settings: Settings, port: int, datadir: Path) -> AsyncIterator[str]:
+    """Gives the API's base URL once it answers. Port 0 takes any free one."""
+    app = create_app(settings, datadir)
+    try:
+        datadir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise RailhookError(f"Cannot use {datadir} as the data directory: {error.strerror}.") from None
+    runner = web.AppRunner(app, logger=log, access_log=None, shutdown_timeout=settings.shutdown_grace_s)
+    try:
+        await runner.setup()
+        yield await _listen(runner, settings.bind_host, port)
+    finally:
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> str:
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise RailhookError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another --port or RAILHOOK_BIND_HOST."
+        ) from None
+    url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+    log.info("The API is at %s", url)
+    return url

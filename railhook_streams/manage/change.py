@@ -1,0 +1,53 @@
+"""A set of writes to the config topic, planned against one view of it."""
+
+import time
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+
+from railhook_streams.core.catalog import Catalog
+from railhook_streams.core.config import Endpoint, Item, Project, Secret, Subscription
+from railhook_streams.vault import Vault, VaultLocked
+
+Stored = TypeVar("Stored", bound=Item)
+Dated = TypeVar("Dated", Project, Endpoint, Subscription)
+
+
+class Change:
+    """`catalog` does not show this change's own writes."""
+
+    def __init__(self, catalog: Catalog, vault: Vault) -> None:
+        self.catalog = catalog
+        self.vault = vault
+        self.now_ms = time.time_ns() // 1_000_000
+        self.records: list[tuple[bytes, bytes | None]] = []
+
+    def put(self, item: Stored) -> Stored:
+        self.records.append((item.key, msgspec.json.encode(item)))
+        return item
+
+    def revise(self, item: Dated, **values: object) -> Dated:
+        """Writes nothing if `item` already has these values."""
+        if msgspec.structs.replace(item, **values) == item:
+            return item
+        return self.put(msgspec.structs.replace(item, **values, updated_at=self.now_ms))
+
+    def delete(self, item: Item) -> None:
+        self.records.append((item.key, None))
+
+    def seal(self, text: str, current: Secret | None = None) -> Secret:
+        """Keeps `current` if it holds `text`, since each encryption gives other bytes."""
+        if current is not None and self.vault.holds(current, text):
+            return current
+        secret = self.vault.seal(text)
+        if not secret.encrypted and self._encryption_is_on:
+            raise VaultLocked(
+                "Stored secrets are encrypted, but WEBHOOK_ENCRYPTION_KEY is not set here. "
+                "Set it, so that this one is not stored in the clear."
+            )
+        return secret
+
+    @cached_property
+    def _encryption_is_on(self) -> bool:
+        return any(endpoint.secret.encrypted for endpoint in self.catalog.endpoints.values())

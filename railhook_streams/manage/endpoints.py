@@ -1,0 +1,238 @@
+"""Endpoints. An id is a Kafka key, so it is unique across projects; it stays with its project for ever."""
+
+import secrets
+import uuid
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from railhook_streams.core.catalog import Catalog
+from railhook_streams.core.config import Endpoint, Removal
+from railhook_streams.errors import RailhookError
+from railhook_streams.http.guard import check_url
+from railhook_streams.http.signing import standard_secret
+from railhook_streams.http.urls import MAX_URL_CHARS, split_password
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.change import Change
+from railhook_streams.manage.errors import Conflict, Invalid, NotFound
+from railhook_streams.manage.fields import Description, Fields, Id, View, iso_ms, tidy
+from railhook_streams.settings import Settings
+
+HOUR_MS = 3_600_000
+
+Url = Annotated[str, Meta(max_length=MAX_URL_CHARS, examples=["https://example.com/hook"])]
+SecretText = Annotated[str, Meta(min_length=1, max_length=512)]
+Scheme = Literal["BOTH", "LEGACY", "STANDARD"]
+
+
+class EndpointUpdate(Fields, kw_only=True):
+    """A `secret` replaces the old one at once; a rotation lets both sign for a while."""
+
+    read_only = (*Fields.read_only, "disabledReason", "previousSecretExpiresAt", "standardWebhooksSecret")
+
+    url: Url | UnsetType = UNSET
+    secret: SecretText | UnsetType = UNSET
+    description: Description | UnsetType | None = UNSET
+    enabled: bool | UnsetType = UNSET
+    signature_scheme: Scheme | UnsetType = UNSET
+    rate_limit_per_second: Annotated[float, Meta(ge=0.001, le=1_000_000)] | UnsetType | None = UNSET
+    max_concurrency: Annotated[int, Meta(ge=1, le=1000)] | UnsetType | None = UNSET
+
+
+class NewEndpoint(EndpointUpdate, kw_only=True):
+    """The `id` and the `secret` are made up if they are not given."""
+
+    id: Id | UnsetType = UNSET
+    url: Url
+
+
+class Rotation(Fields, kw_only=True):
+    secret: SecretText | UnsetType = UNSET
+    grace_period_hours: Annotated[float, Meta(ge=0, le=168)] = 24
+
+
+class EndpointView(View, kw_only=True):
+    """The secrets are there only in the answer to a creation or a rotation. The URL has no password."""
+
+    id: str
+    project_id: str
+    url: str
+    description: str | None
+    enabled: bool
+    disabled_reason: Literal["gone", "manual"] | None
+    signature_scheme: Scheme
+    rate_limit_per_second: float | None
+    max_concurrency: int | None
+    secret: str | UnsetType = UNSET
+    standard_webhooks_secret: str | UnsetType = UNSET
+    previous_secret_expires_at: str | None
+    created_at: str
+    updated_at: str
+
+
+def view(catalog: Catalog, endpoint: Endpoint, secret: str | None = None) -> EndpointView:
+    enabled, until = catalog.is_enabled(endpoint), endpoint.previous_secret_until
+    return EndpointView(
+        id=endpoint.id,
+        project_id=endpoint.project_id,
+        url=endpoint.url,
+        description=endpoint.description,
+        enabled=enabled,
+        disabled_reason=None if enabled else "gone" if endpoint.enabled else "manual",
+        signature_scheme=endpoint.signature_scheme,
+        rate_limit_per_second=endpoint.rate_limit_per_second and tidy(endpoint.rate_limit_per_second),
+        max_concurrency=endpoint.max_concurrency,
+        secret=secret or UNSET,
+        standard_webhooks_secret=standard_secret(secret) if secret else UNSET,
+        previous_secret_expires_at=iso_ms(until) if until else None,
+        created_at=iso_ms(endpoint.created_at),
+        updated_at=iso_ms(endpoint.updated_at or endpoint.created_at),
+    )
+
+
+def find(scope: Scope, endpoint_id: str) -> Endpoint:
+    endpoint = scope.catalog.endpoints.get(endpoint_id)
+    if endpoint is None or endpoint.project_id != scope.id:
+        raise NotFound(f"The project {scope.id!r} has no endpoint {endpoint_id!r}.")
+    return endpoint
+
+
+def get(scope: Scope, endpoint_id: str) -> EndpointView:
+    return view(scope.catalog, find(scope, endpoint_id))
+
+
+def listing(scope: Scope, offset: int = 0, limit: int | None = None) -> list[EndpointView]:
+    return [view(scope.catalog, e) for e in scope.catalog.endpoints_of(scope.id)[offset:][:limit]]
+
+
+async def create(scope: Scope, new: NewEndpoint) -> EndpointView:
+    await check_address(new, scope.manager.settings)
+    secret = new.secret or _new_secret()
+    endpoint = await scope.change(lambda change: plan_create(change, scope.id, new, secret))
+    return view(scope.catalog, endpoint, secret)
+
+
+async def update(scope: Scope, endpoint_id: str, fields: EndpointUpdate) -> EndpointView:
+    if fields.url != find(scope, endpoint_id).url:
+        await check_address(fields, scope.manager.settings)
+
+    def plan(change: Change) -> Endpoint:
+        endpoint = find(scope, endpoint_id)
+        return change.revise(endpoint, **revised_values(change, endpoint, fields))
+
+    return view(scope.catalog, await scope.change(plan))
+
+
+async def enable(scope: Scope, endpoint_id: str) -> EndpointView:
+    """Also for an endpoint that is enabled but failing: it ends the probing and makes every retry due."""
+
+    def plan(change: Change) -> Endpoint:
+        endpoint = find(scope, endpoint_id)
+        return change.revise(endpoint, **_enabling(change, endpoint))
+
+    return view(scope.catalog, await scope.change(plan))
+
+
+async def rotate_secret(scope: Scope, endpoint_id: str, rotation: Rotation) -> EndpointView:
+    secret = rotation.secret or _new_secret()
+
+    def plan(change: Change) -> Endpoint:
+        endpoint = find(scope, endpoint_id)
+        return change.revise(endpoint, **rotating(change, endpoint, secret, rotation.grace_period_hours))
+
+    return view(scope.catalog, await scope.change(plan), secret)
+
+
+async def delete(scope: Scope, endpoint_id: str, *, erase: bool = False) -> None:
+    """What a deleted endpoint left behind can still be erased."""
+
+    def plan(change: Change) -> None:
+        removal = (
+            None if endpoint_id in change.catalog.endpoints else change.catalog.removals.get(endpoint_id)
+        )
+        if erase and removal and removal.project_id == scope.id:
+            plan_erase(change, removal)
+        else:
+            plan_delete(change, find(scope, endpoint_id), erase=erase)
+
+    await scope.change(plan)
+
+
+async def check_address(fields: EndpointUpdate, settings: Settings) -> None:
+    if fields.url is not UNSET:
+        try:
+            await check_url(fields.url, settings)
+        except RailhookError as refusal:
+            raise Invalid({"url": str(refusal)}) from None
+
+
+def plan_create(change: Change, project_id: str, new: NewEndpoint, secret: str) -> Endpoint:
+    values: dict[str, Any] = {"id": str(uuid.uuid4())} | new.given()
+    removal = change.catalog.removals.get(values["id"])
+    if values["id"] in change.catalog.endpoints or (removal and removal.project_id != project_id):
+        raise Conflict(f"The endpoint id {values['id']!r} is taken. Choose another, or leave it out.")
+    values |= _address(change, new.url, None) | {"secret": change.seal(secret)}
+    _delete_dependents(change, values["id"])  # Left only by a deletion that Kafka cut short.
+    earliest = max(removal.removed_at, removal.erased_at or 0) + 1 if removal else 0
+    return change.put(Endpoint(**values, project_id=project_id, created_at=max(change.now_ms, earliest)))
+
+
+def plan_delete(change: Change, endpoint: Endpoint, *, erase: bool = False) -> None:
+    removed_at = max(change.now_ms, endpoint.created_at + 1)
+    earlier = change.catalog.removals.get(endpoint.id)
+    erased_at = removed_at if erase else earlier.erased_at if earlier else None
+    change.put(
+        Removal(id=endpoint.id, project_id=endpoint.project_id, removed_at=removed_at, erased_at=erased_at)
+    )
+    change.delete(endpoint)
+    _delete_dependents(change, endpoint.id)
+
+
+def plan_erase(change: Change, removal: Removal) -> None:
+    change.put(msgspec.structs.replace(removal, erased_at=max(change.now_ms, removal.removed_at)))
+
+
+def revised_values(change: Change, endpoint: Endpoint, fields: EndpointUpdate) -> dict[str, Any]:
+    values = fields.given()
+    if fields.url is not UNSET:
+        values |= _address(change, fields.url, endpoint)
+    if fields.secret is not UNSET:
+        values |= rotating(change, endpoint, fields.secret, 0)
+    if fields.enabled and not change.catalog.is_enabled(endpoint):
+        values |= _enabling(change, endpoint)
+    return values
+
+
+def rotating(change: Change, endpoint: Endpoint, secret: str, grace_hours: float) -> dict[str, Any]:
+    sealed = change.seal(secret, endpoint.secret)
+    if sealed == endpoint.secret and grace_hours:  # A repeated request must not cut the grace period short.
+        return {}
+    return {
+        "secret": sealed,
+        "previous_secret": endpoint.secret if grace_hours else None,
+        "previous_secret_until": change.now_ms + round(grace_hours * HOUR_MS) if grace_hours else None,
+    }
+
+
+def _address(change: Change, url: str, current: Endpoint | None) -> dict[str, Any]:
+    if current and url == current.url:  # As it is shown, so without the password, which stays.
+        return {"url": url}
+    shown, password = split_password(url)
+    sealed = None if password is None else change.seal(password, current.url_password if current else None)
+    return {"url": shown, "url_password": sealed}
+
+
+def _enabling(change: Change, endpoint: Endpoint) -> dict[str, Any]:
+    return {"enabled": True, "enabled_at": max(change.now_ms, endpoint.enabled_at + 1)}
+
+
+def _delete_dependents(change: Change, endpoint_id: str) -> None:
+    if gone := change.catalog.gone.get(endpoint_id):
+        change.delete(gone)
+    for subscription in change.catalog.subscriptions_of(endpoint_id):
+        change.delete(subscription)
+
+
+def _new_secret() -> str:
+    return secrets.token_hex(32)

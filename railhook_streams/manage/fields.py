@@ -1,0 +1,126 @@
+"""Turns loose fields, from a request, a form, a command or a file, into a checked struct."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from functools import cache
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
+
+import msgspec
+from msgspec import UNSET, Meta
+from msgspec.structs import FieldInfo
+
+from railhook_streams.core.config import ID
+from railhook_streams.core.records import iso_time
+from railhook_streams.manage.errors import Invalid
+
+MAX_FIELD_ERRORS = 20
+UNSUPPORTED = ("payloadTemplate", "transformationId", "consumerId", "allowedSourceIps")
+
+
+class Fields(msgspec.Struct, kw_only=True, rename="camel"):
+    """What a caller supplies. A field that is not declared is refused, since it is likely a typo."""
+
+    read_only: ClassVar[tuple[str, ...]] = ("id", "projectId", "createdAt", "updatedAt")
+    """Passed over, so that what was read can be sent back."""
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not UNSET}
+
+
+class View(msgspec.Struct, kw_only=True, rename="camel"):
+    """What a caller is shown."""
+
+
+def matching(pattern: str, rule: str, max_length: int) -> Meta:
+    return Meta(pattern=f"^(?:{pattern})$", max_length=max_length, description=f"Must be {rule}.")
+
+
+Id = Annotated[str, matching(ID.pattern, "a letter or digit, then any of those and . _ : @ -", 128)]
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Description = Annotated[str, Meta(max_length=1000)]
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+def iso_ms(unix_ms: int) -> str:
+    return iso_time(unix_ms / 1000)
+
+
+def tidy(number: float) -> float:
+    """30 rather than 30.0, for clients that expect an integer."""
+    return int(number) if number == int(number) else number
+
+
+@cache
+def fields_of(kind: type[msgspec.Struct]) -> dict[str, FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
+def parse(kind: type[S], supplied: Mapping[str, object], *, from_text: bool = False) -> S:
+    """Raises Invalid with every field that is wrong. `from_text` reads "5" as 5 and "true" as true."""
+    values, errors = {}, {}
+    for name, field in fields_of(kind).items():
+        if name in supplied:
+            try:
+                values[field.name] = _value(field, supplied[name], from_text)
+            except (ValueError, TypeError) as error:
+                errors[name] = str(error)
+            except RecursionError:
+                errors[name] = "Is nested too deeply"
+        elif field.required:
+            errors[name] = "Is required"
+    if issubclass(kind, Fields):
+        errors.update(_strays(kind, supplied))
+    if errors:
+        raise Invalid(errors)
+    return kind(**values)
+
+
+def _value(field: FieldInfo, supplied: object, from_text: bool) -> object:
+    if isinstance(supplied, float) and supplied - supplied != 0:
+        raise ValueError("Must be a finite number")
+    shape = next((meta for meta in _metas(field.type) if meta.pattern), None)
+    try:
+        value = msgspec.json.decode(msgspec.json.encode(supplied), type=field.type, strict=not from_text)
+    except msgspec.ValidationError as error:
+        if shape and "matching regex" in str(error):
+            raise ValueError(shape.description) from None
+        if choices := str(error).startswith("Invalid enum") and _choices(field.type):
+            raise ValueError(f"Must be one of {', '.join(choices)}") from None
+        raise
+    # Python's `$` lets a final line break through.
+    if shape and isinstance(value, str) and not re.fullmatch(shape.pattern or "", value):
+        raise ValueError(shape.description)
+    return value
+
+
+def _leaves(annotation: object) -> Iterator[object]:
+    for argument in get_args(annotation):
+        yield argument
+        yield from _leaves(argument)
+
+
+def _metas(annotation: object) -> list[Meta]:
+    return [leaf for leaf in _leaves(annotation) if isinstance(leaf, Meta)]
+
+
+def _choices(annotation: object) -> list[str]:
+    return [leaf for leaf in _leaves(annotation) if isinstance(leaf, str)]
+
+
+def _strays(kind: type[Fields], supplied: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    known = fields_of(kind)
+    strays = [name for name in supplied if name not in known and name not in kind.read_only]
+    for name in strays[:MAX_FIELD_ERRORS]:
+        if name not in UNSUPPORTED:
+            yield name[:100], unknown_field(name[:100], list(known))
+        elif msgspec.json.encode(supplied[name]) != b"null":
+            yield name, "Is unsupported: railhook-streams does not have this feature of Railhook"
+
+
+def unknown_field(name: str, known: list[str]) -> str:
+    spellings = {field.lower(): field for field in known}
+    if close := get_close_matches(name.lower(), spellings, 1):
+        return f"Is not a known field. Did you mean {spellings[close[0]]}?"
+    return f"Is not a known field. The fields are {', '.join(known) or 'none'}"

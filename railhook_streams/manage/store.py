@@ -1,0 +1,140 @@
+"""The config topic as a small database: reads that are never stale, and one change at a time.
+
+Kafka has no compare-and-set, yet two processes must not both find an id free and take it, nor
+one undo the other's rotation. So writers queue in the topic itself. Each appends a `Turn`, and
+plans its change once every turn before its own is gone; the change ends with that turn's
+tombstone. A turn that stays first for `TURN_S` belongs to a dead process, and the next removes it.
+"""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+
+from railhook_streams.core.config import Item
+from railhook_streams.core.topics import Topics
+from railhook_streams.errors import KafkaUnavailable
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S
+from railhook_streams.kafka.registry import SETTLE_S, ConfigReader
+from railhook_streams.manage.change import Change
+from railhook_streams.manage.writer import Outgoing, Writer
+from railhook_streams.settings import Settings
+from railhook_streams.vault import Vault
+
+TURN_S = 15.0
+MAX_WAIT_FOR_TURN_S = 25.0
+TURN_POLL_S = 0.01
+
+T = TypeVar("T")
+
+
+class Turn(Item, frozen=True, kw_only=True):
+    kind = "turn"
+
+
+class ConfigStore:
+    def __init__(self, settings: Settings, writer: Writer, vault: Vault) -> None:
+        self._topic = Topics.under(settings.topic_prefix).config
+        self._reader = ConfigReader(settings)
+        self._writer = writer
+        self._vault = vault
+        self.catalog = self._reader.catalog
+        self._reading: asyncio.Task[None] | None = None
+        self._read_began = -float("inf")
+        self._changing = asyncio.Lock()
+        self._turns: dict[bytes, None] = {}
+        self._my_turns: set[bytes] = set()
+
+    async def load(self) -> None:
+        """The first read, which takes as long as the topic needs."""
+        await self._read_since(time.monotonic(), timeout_s=None)
+
+    async def refresh(self) -> None:
+        """Brings in every change that any process has acknowledged."""
+        await self._read_since(time.monotonic() - SETTLE_S)
+
+    async def change(self, plan: Callable[[Change], T]) -> T:
+        """Runs `plan` and stores what it wrote. It may run twice, so it must do nothing else."""
+        await self.refresh()
+        trial = Change(self.catalog, self._vault)
+        result = plan(trial)
+        if not trial.records:
+            return result
+        result = await self._change_in_turn(plan)
+        await asyncio.sleep(SETTLE_S)
+        with suppress(KafkaUnavailable):  # The change is stored, and the caller must hear so.
+            await self.refresh()
+        return result
+
+    async def close(self) -> None:
+        if self._reading is not None:
+            await asyncio.wait([self._reading])
+        await asyncio.to_thread(self._reader.close)
+
+    async def _change_in_turn(self, plan: Callable[[Change], T]) -> T:
+        try:
+            async with asyncio.timeout(MAX_WAIT_FOR_TURN_S) as waiting, self._changing:
+                turn = Turn(id=str(uuid.uuid4()))
+                first_since = await self._wait_for(turn)
+                waiting.reschedule(None)
+                records: list[Outgoing] = []
+                try:
+                    change = Change(self.catalog, self._vault)
+                    result = plan(change)
+                    if time.monotonic() - first_since > TURN_S * 2 / 3:
+                        raise TimeoutError
+                    records = [Outgoing(*record) for record in change.records]
+                    return result
+                finally:
+                    await self._writer.write(self._topic, [*records, Outgoing(turn.key, None)])
+                    self._my_turns.clear()
+        except TimeoutError:
+            raise KafkaUnavailable(f"{self._topic} is too busy, so nothing was changed. Try again.") from None
+
+    async def _wait_for(self, turn: Turn) -> float:
+        """Returns a time before which `turn` was not first."""
+        left_behind = [Outgoing(key, None) for key in self._my_turns]
+        self._my_turns.add(turn.key)
+        ahead, ahead_since, behind_at = None, 0.0, time.monotonic()
+        await self._writer.write(self._topic, [*left_behind, Outgoing(turn.key, msgspec.json.encode(turn))])
+        while True:
+            asked_at = time.monotonic()
+            await self._read_since(asked_at)
+            if turn.key not in self._turns:
+                raise TimeoutError
+            first = next(iter(self._turns))
+            if first == turn.key:
+                return behind_at
+            behind_at = asked_at
+            if first != ahead:
+                ahead, ahead_since = first, time.monotonic()
+            elif asked_at - ahead_since > TURN_S:
+                await self._writer.write(self._topic, [Outgoing(first, None)])
+            await asyncio.sleep(TURN_POLL_S)
+
+    async def _read_since(self, moment: float, timeout_s: float | None = REQUEST_TIMEOUT_S) -> None:
+        """Waits for a read that began after `moment`. All callers share one read at a time."""
+        try:
+            async with asyncio.timeout(timeout_s):
+                while self._read_began < moment:
+                    if self._reading is None or self._reading.done():
+                        self._reading = asyncio.create_task(self._read())
+                        self._reading.add_done_callback(lambda read: read.cancelled() or read.exception())
+                    await asyncio.shield(self._reading)
+        except TimeoutError:
+            raise KafkaUnavailable(f"Kafka did not answer a read of {self._topic}. Try again.") from None
+
+    async def _read(self) -> None:
+        began = time.monotonic()
+        changes = await asyncio.to_thread(self._reader.read_changes)
+        self._reader.apply(changes)
+        for key, value in changes:
+            if value is None:
+                self._turns.pop(key, None)
+            elif key.startswith(b"turn/"):
+                self._turns[key] = None
+        self._read_began = began

@@ -1,0 +1,213 @@
+"""Subscriptions: which event types an endpoint wants, and the policy for them."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from railhook_streams.core.config import Endpoint, Secret, Subscription
+from railhook_streams.core.events import MAX_FIELD_CHARS
+from railhook_streams.core.policy import parse_statuses
+from railhook_streams.errors import RailhookError
+from railhook_streams.http.headers import check_custom_headers
+from railhook_streams.manage import endpoints
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.change import Change
+from railhook_streams.manage.errors import Conflict, Invalid, NotFound
+from railhook_streams.manage.fields import Fields, Id, View, iso_ms, matching, tidy
+from railhook_streams.vault import Vault, VaultLocked
+
+MAX_RETRY_DELAYS = 100
+MAX_RETRY_DELAY_S = 30 * 86_400
+
+_WORD = r"(?:[A-Za-z0-9_-]+|\*\*?)"
+TypePattern = Annotated[
+    str,
+    matching(
+        rf"{_WORD}(?:\.{_WORD})*",
+        "dot-separated words of letters, digits, _ and -, where * is one word and ** is any number",
+        MAX_FIELD_CHARS,
+    ),
+]
+OnFailure = Literal["deadLetter", "hold"]
+Listed = Annotated[str, Meta(max_length=2000)]
+
+
+class SubscriptionUpdate(Fields, kw_only=True):
+    """`latestOnly` implies `orderingEnabled`. `customHeaders` is an object, or one as JSON in a string."""
+
+    endpoint_id: Id | UnsetType = UNSET
+    event_type: TypePattern | UnsetType = UNSET
+    enabled: bool | UnsetType = UNSET
+    ordering_enabled: bool | UnsetType = UNSET
+    on_failure: OnFailure | UnsetType = UNSET
+    max_attempts: Annotated[int, Meta(ge=1, le=1_000_000)] | UnsetType = UNSET
+    timeout_seconds: Annotated[float, Meta(gt=0, le=600)] | UnsetType = UNSET
+    retry_delays: Listed | float | list[float] | UnsetType = UNSET
+    retryable_statuses: Listed | int | list[Listed | int] | UnsetType = UNSET
+    custom_headers: str | dict[str, str] | UnsetType | None = UNSET
+    batch_size: Annotated[int, Meta(ge=1, le=1000)] | UnsetType = UNSET
+    latest_only: bool | UnsetType = UNSET
+
+
+class NewSubscription(SubscriptionUpdate, kw_only=True):
+    endpoint_id: Id
+    event_type: TypePattern
+
+
+class SubscriptionView(View, kw_only=True):
+    """`customHeaders` is left out if this process lacks the key that encrypted them."""
+
+    id: str
+    project_id: str
+    endpoint_id: str
+    event_type: str
+    enabled: bool
+    ordering_enabled: bool
+    on_failure: OnFailure
+    max_attempts: int
+    timeout_seconds: float
+    retry_delays: str
+    retryable_statuses: str
+    custom_headers: str | UnsetType | None
+    batch_size: int
+    latest_only: bool
+    created_at: str
+    updated_at: str
+
+
+def view(vault: Vault, subscription: Subscription) -> SubscriptionView:
+    headers: str | UnsetType | None = UNSET
+    with suppress(VaultLocked):
+        headers = vault.open(subscription.custom_headers) if subscription.custom_headers else None
+    return SubscriptionView(
+        id=subscription.id,
+        project_id=subscription.project_id,
+        endpoint_id=subscription.endpoint_id,
+        event_type=subscription.event_type,
+        enabled=subscription.enabled,
+        ordering_enabled=subscription.ordered,
+        on_failure=subscription.on_failure,
+        max_attempts=subscription.max_attempts,
+        timeout_seconds=tidy(subscription.timeout_seconds),
+        retry_delays=",".join(str(tidy(delay)) for delay in subscription.retry_delays),
+        retryable_statuses=subscription.retryable_statuses,
+        custom_headers=headers,
+        batch_size=subscription.batch_size,
+        latest_only=subscription.latest_only,
+        created_at=iso_ms(subscription.created_at),
+        updated_at=iso_ms(subscription.updated_at or subscription.created_at),
+    )
+
+
+def find(scope: Scope, subscription_id: str) -> Subscription:
+    subscription = scope.catalog.subscriptions.get(subscription_id)
+    if subscription is None or subscription.project_id != scope.id:
+        raise NotFound(f"The project {scope.id!r} has no subscription {subscription_id!r}.")
+    return subscription
+
+
+def get(scope: Scope, subscription_id: str) -> SubscriptionView:
+    return view(scope.manager.vault, find(scope, subscription_id))
+
+
+def listing(scope: Scope, endpoint_id: str | None = None) -> list[SubscriptionView]:
+    owners = [e.id for e in scope.catalog.endpoints_of(scope.id) if endpoint_id in (None, e.id)]
+    return [view(scope.manager.vault, s) for owner in owners for s in scope.catalog.subscriptions_of(owner)]
+
+
+async def create(scope: Scope, new: NewSubscription) -> SubscriptionView:
+    def plan(change: Change) -> Subscription:
+        siblings = change.catalog.subscriptions_of(new.endpoint_id)
+        return plan_create(change, endpoints.find(scope, new.endpoint_id), new, siblings)
+
+    return view(scope.manager.vault, await scope.change(plan))
+
+
+async def update(scope: Scope, subscription_id: str, fields: SubscriptionUpdate) -> SubscriptionView:
+    def plan(change: Change) -> Subscription:
+        old = find(scope, subscription_id)
+        new = change.revise(old, **stored_values(change, fields, old.custom_headers))
+        _refuse_repeat(new, change.catalog.subscriptions_of(endpoints.find(scope, new.endpoint_id).id))
+        return new
+
+    return view(scope.manager.vault, await scope.change(plan))
+
+
+async def delete(scope: Scope, subscription_id: str) -> None:
+    await scope.change(lambda change: change.delete(find(scope, subscription_id)))
+
+
+def plan_create(
+    change: Change, endpoint: Endpoint, new: NewSubscription, siblings: Sequence[Subscription]
+) -> Subscription:
+    subscription = Subscription(
+        **stored_values(change, new, None),
+        id=str(uuid.uuid4()),
+        project_id=endpoint.project_id,
+        # The oldest match wins, so no two may be of one age.
+        created_at=max([change.now_ms, *(sibling.created_at + 1 for sibling in siblings)]),
+    )
+    _refuse_repeat(subscription, siblings)
+    return change.put(subscription)
+
+
+def stored_values(change: Change, fields: SubscriptionUpdate, headers: Secret | None) -> dict[str, Any]:
+    """`fields` as they are stored. `headers` are the custom headers as they are stored now."""
+    values, errors = fields.given(), {}
+    for name, (shown_name, read) in _READERS.items():
+        if values.get(name) is not None:
+            try:
+                values[name] = read(values[name])
+            except (ValueError, RailhookError) as error:
+                errors[shown_name] = str(error)
+    if errors:
+        raise Invalid(errors)
+    if values.get("custom_headers"):
+        values["custom_headers"] = change.seal(values["custom_headers"], headers)
+    return values
+
+
+def _refuse_repeat(subscription: Subscription, siblings: Sequence[Subscription]) -> None:
+    for other in siblings:
+        if other.event_type == subscription.event_type and other.id != subscription.id:
+            raise Conflict(
+                f"The endpoint {other.endpoint_id!r} already subscribes to {other.event_type}, as {other.id}."
+            )
+
+
+def _delays(given: str | float | list[float]) -> tuple[float, ...]:
+    terms = given if isinstance(given, list) else str(given).strip().removesuffix(",").split(",")
+    with suppress(ValueError):
+        delays = tuple(map(float, terms))
+        if 1 <= len(delays) <= MAX_RETRY_DELAYS and all(0 <= delay <= MAX_RETRY_DELAY_S for delay in delays):
+            return delays
+    raise ValueError(
+        f"Must be 1 to {MAX_RETRY_DELAYS} waits in seconds, such as 60,300,900, none over {MAX_RETRY_DELAY_S}"
+    )
+
+
+def _statuses(given: str | int | list[str | int]) -> str:
+    text = ",".join(map(str, given)) if isinstance(given, list) else str(given)
+    if len(text) > MAX_FIELD_CHARS:
+        raise ValueError(f"Must be at most {MAX_FIELD_CHARS} characters long")
+    parse_statuses(text)
+    return text
+
+
+def _headers(given: str | dict[str, str]) -> str | None:
+    try:
+        headers = msgspec.json.decode(given.strip() or "{}") if isinstance(given, str) else given
+    except (ValueError, RecursionError):
+        headers = None
+    return msgspec.json.encode(headers).decode() if check_custom_headers(headers) else None
+
+
+_READERS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "retry_delays": ("retryDelays", _delays),
+    "retryable_statuses": ("retryableStatuses", _statuses),
+    "custom_headers": ("customHeaders", _headers),
+}

@@ -1,0 +1,64 @@
+"""Sends an endpoint one signed test request, from this process and outside any lane."""
+
+import time
+import uuid
+
+import msgspec
+
+from railhook_streams.core.exchange import Answered, Request
+from railhook_streams.core.records import iso_time
+from railhook_streams.http.sender import Sender
+from railhook_streams.manage import endpoints
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.fields import View
+
+TRIAL_TYPE = "webhook.test"
+TRIAL_TIMEOUT_S = 10.0
+
+
+class TrialResult(View, kw_only=True):
+    success: bool
+    latency_ms: int
+    http_status_code: int | None = None
+    response_body: str | None = None
+    error_message: str | None = None
+    message: str
+
+
+async def send_test(scope: Scope, endpoint_id: str) -> TrialResult:
+    request = _request(scope, endpoint_id)
+    sender = Sender(scope.manager.settings)
+    began = time.monotonic()
+    try:
+        reply = await sender.send(request)
+    finally:
+        await sender.close()
+    latency_ms = round((time.monotonic() - began) * 1000)
+    if not isinstance(reply, Answered):
+        message = "The endpoint was not reached."
+        return TrialResult(success=False, latency_ms=latency_ms, error_message=reply.error, message=message)
+    return TrialResult(
+        success=200 <= reply.status < 300,
+        latency_ms=latency_ms,
+        http_status_code=reply.status,
+        response_body=reply.snippet,
+        message=f"The endpoint answered {reply.status}.",
+    )
+
+
+def _request(scope: Scope, endpoint_id: str) -> Request:
+    endpoint = endpoints.find(scope, endpoint_id)
+    event_id, delivery_id = str(uuid.uuid4()), str(uuid.uuid4())
+    headers = {
+        "Content-Type": "application/json",
+        "X-Event-Id": event_id,
+        "X-Event-Type": TRIAL_TYPE,
+        "X-Delivery-Id": delivery_id,
+        "X-Sequence-Number": "0",
+        "Idempotency-Key": f"{event_id}-{endpoint.id}",
+        "X-Attempt": "1",
+    }
+    # A receiver that wants a token would refuse the test without it.
+    sealed = (s.custom_headers for s in scope.catalog.subscriptions_of(endpoint.id) if s.custom_headers)
+    body = msgspec.json.encode({"test": True, "endpointId": endpoint.id, "sentAt": iso_time(time.time())})
+    return Request(endpoint, delivery_id, list(headers.items()), next(sealed, None), body, TRIAL_TIMEOUT_S)
