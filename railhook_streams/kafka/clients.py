@@ -17,6 +17,8 @@ _log = logging.getLogger("librdkafka")
 
 
 def _common(settings: Settings) -> dict[str, Any]:
+    if settings.security_protocol.endswith("SSL"):
+        _tls_context(settings)  # For its errors, which name the setting at fault.
     config = {
         "bootstrap.servers": settings.bootstrap_servers,
         "client.id": settings.topic_prefix,
@@ -52,10 +54,15 @@ def new_producer(settings: Settings, overrides: dict[str, Any] | None = None) ->
     return Producer(_common(settings) | config | (overrides or {}))
 
 
+def readers_group(prefix: str) -> str:
+    """librdkafka requires a group of every consumer. Ours never join it."""
+    return f"{prefix}.readers"
+
+
 def new_reader(settings: Settings, overrides: dict[str, Any] | None = None) -> Consumer:
     """Reads committed records from partitions given to `assign`, and reports each partition's end."""
     config = {
-        "group.id": f"{settings.topic_prefix}.readers",  # Required, but never joined.
+        "group.id": readers_group(settings.topic_prefix),
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
         "enable.partition.eof": True,

@@ -1,18 +1,22 @@
 """Creates the topics, and checks that they can be relied on."""
 
 import time
-from typing import NamedTuple
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import KafkaError, TopicCollection
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 from railhook_streams.core.topics import MAX_RECORD_BYTES, Topics
 from railhook_streams.errors import KafkaUnavailable, RailhookError
-from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_admin
+from railhook_streams.kafka.acls import Acl, Role, acls_of, missing_acls
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S
+from railhook_streams.kafka.inquiry import Inquiry, error_of
 from railhook_streams.settings import Settings
 
 DAY_MS = 86_400_000
 TOMBSTONE_RETENTION_MS = 7 * DAY_MS
+CREATION_TIMEOUT_S = 30.0
 
 
 class Layout(NamedTuple):
@@ -20,13 +24,26 @@ class Layout(NamedTuple):
     topic_ids: dict[str, str]
 
 
+class Listing(NamedTuple):
+    """Kafka's descriptions of our topics. It does not say whether a denied one exists."""
+
+    found: dict[str, Any]
+    missing: list[str]
+    denied: list[str]
+
+    @property
+    def partitions(self) -> dict[str, int]:
+        return {name: len(topic.partitions) for name, topic in self.found.items()}
+
+
 def topic_configs(topics: Topics) -> dict[str, dict[str, str]]:
-    sized = {"max.message.bytes": str(MAX_RECORD_BYTES)}
-    week = sized | {"cleanup.policy": "delete", "retention.ms": str(7 * DAY_MS)}
-    compacted = sized | {
+    # Kafka removes nothing from an open segment, so `segment.ms` bounds how long a payload outstays.
+    common = {"max.message.bytes": str(MAX_RECORD_BYTES), "segment.ms": str(DAY_MS)}
+    week = common | {"cleanup.policy": "delete", "retention.ms": str(7 * DAY_MS)}
+    compacted = common | {
         "cleanup.policy": "compact",
         "delete.retention.ms": str(TOMBSTONE_RETENTION_MS),
-        "segment.ms": str(DAY_MS),
+        "max.compaction.lag.ms": str(DAY_MS),
     }
     return {
         topics.events: week,
@@ -39,77 +56,121 @@ def topic_configs(topics: Topics) -> dict[str, dict[str, str]]:
     }
 
 
-def ensure_topics(settings: Settings) -> Layout:
-    """What every process calls first. Raises RailhookError if Kafka or the topics cannot be used."""
-    admin = new_admin(settings)
-    topics = Topics.under(settings.topic_prefix)
-    wanted = topic_configs(topics)
-    deadline = time.monotonic() + REQUEST_TIMEOUT_S
-    found = _describe(admin, settings, list(wanted))
-    if missing := [name for name in wanted if name not in found]:
-        if not settings.create_topics:
-            raise RailhookError(
-                f"These topics do not exist, and KAFKA_CREATE_TOPICS is false: {', '.join(missing)}. "
-                "`railhook-streams topics plan` prints how to create them."
-            )
-        partitions = found[topics.events][0] if topics.events in found else settings.num_partitions
-        _create(admin, settings, {name: 1 if name == topics.config else partitions for name in missing})
-        while len(found := _describe(admin, settings, list(wanted))) < len(wanted):
-            if time.monotonic() > deadline:
-                raise KafkaUnavailable("Kafka created the topics but does not list them yet.")
-            time.sleep(0.05)
-    return _layout(topics, found)
+def ensure_topics(settings: Settings, role: Role | None = None) -> Layout:
+    """What every process calls first. Raises RailhookError if Kafka or the topics cannot be used.
+
+    With a `role`, also if one of its ACLs is missing. Topics that the caller may not describe, and
+    does not need, are left out of the layout.
+    """
+    inquiry = Inquiry(settings)
+    listing = list_topics(inquiry, settings)
+    if listing.missing:
+        listing = _create_missing(inquiry, settings, listing)
+    needed = acls_of(role, settings.topic_prefix) if role else []
+    if lacking := [acl for acl in needed if _is_denied(acl, inquiry, listing)]:
+        raise missing_acls(settings, lacking)
+    return _layout(settings, listing)
 
 
 def read_layout(admin: AdminClient, settings: Settings) -> Layout:
-    topics = Topics.under(settings.topic_prefix)
-    names = list(topic_configs(topics))
-    found = _describe(admin, settings, names)
-    if missing := [name for name in names if name not in found]:
-        raise KafkaUnavailable(f"Kafka does not list {', '.join(missing)}.")
-    return _layout(topics, found)
+    listing = _sort_answers(_describe(admin, settings))
+    if listing.missing:
+        raise KafkaUnavailable(f"Kafka does not list {', '.join(listing.missing)}.")
+    return _layout(settings, listing)
 
 
-def _layout(topics: Topics, found: dict[str, tuple[int, str]]) -> Layout:
-    partitions = found[topics.events][0]
-    for name, (count, _) in found.items():
+def list_topics(inquiry: Inquiry, settings: Settings) -> Listing:
+    return _sort_answers(inquiry.settle(_describe(inquiry.admin, settings)))
+
+
+def partition_faults(topics: Topics, counts: dict[str, int]) -> dict[str, str]:
+    """What is wrong, by topic."""
+    faults = {}
+    for name, count in counts.items():
         if name == topics.config and count != 1:
-            raise RailhookError(
-                f"{name} has {count} partitions. It must have 1: use another RAILHOOK_TOPIC_PREFIX."
-            )
-        if name != topics.config and count != partitions:
-            raise RailhookError(
-                f"{name} has {count} partitions but {topics.events} has {partitions}. They must match, and "
-                "cannot change once in use: delete whichever is wrong if it is empty and start again, "
+            faults[name] = f"has {count} partitions. It must have 1: use another RAILHOOK_TOPIC_PREFIX."
+        elif name != topics.config and count != counts.get(topics.events, count):
+            faults[name] = (
+                f"has {count} partitions but {topics.events} has {counts[topics.events]}. They must match, "
+                "and cannot change once in use: delete whichever is wrong if it is empty and start again, "
                 "or use another RAILHOOK_TOPIC_PREFIX."
             )
-    return Layout(partitions, {name: topic_id for name, (_, topic_id) in found.items()})
+    return faults
 
 
-def _describe(admin: AdminClient, settings: Settings, names: list[str]) -> dict[str, tuple[int, str]]:
-    found = {}
-    for name, answer in admin.describe_topics(
-        TopicCollection(names), request_timeout=REQUEST_TIMEOUT_S
-    ).items():
-        try:
-            topic = answer.result()
-            found[name] = len(topic.partitions), str(topic.topic_id)
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise KafkaUnavailable(
-                    f"Cannot reach Kafka at {settings.bootstrap_servers} (KAFKA_BOOTSTRAP_SERVERS): "
-                    f"{error.args[0].str()}"
-                ) from None
-    return found
+def _layout(settings: Settings, listing: Listing) -> Layout:
+    topics = Topics.under(settings.topic_prefix)
+    if topics.events in listing.denied:
+        raise missing_acls(settings, [Acl("Describe", "topic", topics.events)])
+    for name, fault in partition_faults(topics, listing.partitions).items():
+        raise RailhookError(f"{name} {fault}")
+    ids = {name: str(topic.topic_id) for name, topic in listing.found.items()}
+    return Layout(listing.partitions[topics.events], ids)
 
 
-def _create(admin: AdminClient, settings: Settings, partitions: dict[str, int]) -> None:
-    configs = topic_configs(Topics.under(settings.topic_prefix))
-    replicas = settings.replication_factor or -1
-    new = [NewTopic(name, count, replicas, config=configs[name]) for name, count in partitions.items()]
-    for name, answer in admin.create_topics(new, request_timeout=3 * REQUEST_TIMEOUT_S).items():
-        try:
-            answer.result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise RailhookError(f"Kafka would not create {name}: {error.args[0].str()}") from None
+def _describe(admin: AdminClient, settings: Settings) -> dict[str, Future[Any]]:
+    names = TopicCollection(list(topic_configs(Topics.under(settings.topic_prefix))))
+    return admin.describe_topics(names, request_timeout=REQUEST_TIMEOUT_S, include_authorized_operations=True)
+
+
+def _sort_answers(answers: dict[str, Future[Any]]) -> Listing:
+    listing = Listing({}, [], [])
+    for name, answer in answers.items():
+        if (error := error_of(answer)) is None:
+            listing.found[name] = answer.result()
+        elif error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            listing.missing.append(name)
+        elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            listing.denied.append(name)
+        else:
+            raise KafkaUnavailable(f"Kafka did not describe {name}: {error.str()}")
+    return listing
+
+
+def _is_denied(acl: Acl, inquiry: Inquiry, listing: Listing) -> bool:
+    if acl.resource == "topic":
+        return acl.name in listing.denied or _rules_out(listing.found[acl.name], acl)
+    if acl.resource == "group":
+        answers = inquiry.admin.describe_consumer_groups(
+            [acl.name], request_timeout=REQUEST_TIMEOUT_S, include_authorized_operations=True
+        )
+        if error := error_of(answers[acl.name]):
+            return bool(error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED)
+        return _rules_out(answers[acl.name].result(), acl)
+    return False  # The only way to ask about a transactional id is to take it over.
+
+
+def _rules_out(description: Any, acl: Acl) -> bool:
+    allowed = {operation.name.replace("_", "") for operation in description.authorized_operations or ()}
+    # Not every broker reports them.
+    return bool(allowed) and allowed.isdisjoint({"ALL", acl.operation.upper()})
+
+
+def _create_missing(inquiry: Inquiry, settings: Settings, listing: Listing) -> Listing:
+    if not settings.create_topics:
+        raise RailhookError(
+            f"These topics do not exist, and KAFKA_CREATE_TOPICS is false: {', '.join(listing.missing)}. "
+            "`railhook-streams topics plan` prints how to create them."
+        )
+    topics = Topics.under(settings.topic_prefix)
+    counts = (count for name, count in listing.partitions.items() if name != topics.config)
+    partitions, replicas = next(counts, settings.num_partitions), settings.replication_factor or -1
+    new = [
+        NewTopic(name, 1 if name == topics.config else partitions, replicas, config=config)
+        for name, config in topic_configs(topics).items()
+        if name in listing.missing
+    ]
+    answers = inquiry.settle(inquiry.admin.create_topics(new, request_timeout=CREATION_TIMEOUT_S))
+    for name, answer in answers.items():
+        error = error_of(answer)
+        if error is not None and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise RailhookError(
+                f"Kafka would not create {name} ({error.str()}). "
+                "`railhook-streams topics plan` prints how an administrator can."
+            )
+    deadline = time.monotonic() + CREATION_TIMEOUT_S
+    while (listing := list_topics(inquiry, settings)).missing:
+        if time.monotonic() > deadline:
+            raise KafkaUnavailable("Kafka created the topics but does not list them yet.")
+        time.sleep(0.05)
+    return listing

@@ -1,0 +1,59 @@
+"""The least that each kind of process must be allowed to do."""
+
+from typing import Literal, NamedTuple
+
+from railhook_streams.core.topics import Topics
+from railhook_streams.errors import RailhookError
+from railhook_streams.kafka.clients import readers_group
+from railhook_streams.settings import Settings
+
+Role = Literal["worker", "api", "relay", "producer"]
+
+
+class Acl(NamedTuple):
+    operation: Literal["Read", "Write", "Describe", "DescribeConfigs"]
+    resource: Literal["topic", "group", "transactional-id"]
+    name: str
+    prefixed: bool = False
+
+
+def acls_of(role: Role, prefix: str) -> list[Acl]:
+    """Read and Write each imply Describe."""
+    topics = Topics.under(prefix)
+    inputs = [Acl("Write", "topic", name) for name in (topics.events, topics.publish)]
+    # librdkafka looks up the coordinator of a consumer's group even if it never joins.
+    reader = [Acl("Describe", "group", readers_group(prefix)), Acl("Read", "topic", topics.config)]
+    if role == "worker":
+        writes = topics.retry, topics.dlq, topics.outcomes, topics.config, topics.changelog
+        return [
+            *reader,
+            *(Acl("Read", "topic", name) for name in (*topics.inputs, topics.changelog)),
+            Acl("Read", "group", prefix),
+            *inputs,
+            *(Acl("Write", "topic", name) for name in writes),
+            Acl("Write", "transactional-id", f"{prefix}-", prefixed=True),
+        ]
+    if role == "api":
+        return [
+            *reader,
+            *(
+                Acl("Read", "topic", name)
+                for name in (topics.events, topics.retry, topics.dlq, topics.outcomes)
+            ),
+            Acl("DescribeConfigs", "topic", topics.events),
+            *inputs,
+            *(Acl("Write", "topic", name) for name in (topics.retry, topics.config)),
+        ]
+    if role == "relay":
+        return [*inputs, Acl("Write", "transactional-id", f"{prefix}.outbox.", prefixed=True)]
+    return inputs
+
+
+def missing_acls(settings: Settings, acls: list[Acl]) -> RailhookError:
+    uses_sasl = settings.security_protocol.startswith("SASL")
+    who = f"the user {settings.sasl_username!r}" if uses_sasl else "this client"
+    needs = ", ".join(f"{acl.operation} on {acl.resource} {acl.name}" for acl in acls)
+    return RailhookError(
+        f"Kafka has not authorized {who}, which lacks the ACLs for: {needs}. "
+        "`railhook-streams topics plan` prints the commands that add them."
+    )
