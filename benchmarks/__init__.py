@@ -1,0 +1,1 @@
+"""`python -m benchmarks` runs them all, and `python -m benchmarks.<name>` runs one."""

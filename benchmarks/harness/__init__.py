@@ -1,0 +1,1 @@
+"""What the benchmarks share: a broker, a workload, a checking receiver and a report."""
