@@ -5,6 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from railhook_streams.errors import RailhookError  # noqa: E402
 from tests.support import Broker, Receiver, Stack, jars, local_kafka, require  # noqa: E402
 from tests.support.stack import open_stacks  # noqa: E402
 
@@ -14,7 +15,10 @@ def pytest_xdist_setupnodes(config):
     """Parallel test processes share one broker, which they find through the environment."""
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
-    os.environ["RAILHOOK_TEST_KAFKA"] = cleanup.enter_context(local_kafka())
+    try:
+        os.environ["RAILHOOK_TEST_KAFKA"] = cleanup.enter_context(local_kafka())
+    except RailhookError as error:
+        pytest.exit(str(error), returncode=1)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,6 +3,7 @@
 import base64
 import logging
 import os
+import shlex
 import shutil
 import tempfile
 import uuid
@@ -13,7 +14,8 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from tests.support import jars
+from railhook_streams.errors import RailhookError
+from tests.support import compose, jars
 from tests.support.machine import free_port
 from tests.support.process import Process
 
@@ -82,6 +84,9 @@ class Broker:
         }
         self.properties = PROPERTIES | _replicated(1) | own | (properties or {})
         """May be changed between a stop and a start."""
+
+    def tool(self, name):
+        return jars.java(jars.TOOLS[name])
 
     def prepare(self):
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -159,11 +164,29 @@ class Cluster:
             broker.close()
 
 
+def any_broker(port=None, jvm=jars.LIGHT_JVM):
+    """From Java or from Docker, whichever this machine has."""
+    if jars.available():
+        return Broker(port=port, jvm=jvm)
+    if compose.available():
+        return compose.ComposeBroker(port)
+    raise RailhookError("Kafka needs Java 17+ and Maven, or Docker with Compose. Install either.")
+
+
+def write_tools(broker, directory):
+    """Makes Kafka's console tools runnable by name, once `directory` is on the PATH."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for name in jars.TOOLS:
+        (directory / name).write_text(f'#!/bin/sh\nexec {shlex.join(broker.tool(name))} "$@"\n')
+        (directory / name).chmod(0o755)
+    return directory
+
+
 @contextmanager
 def local_kafka(jvm=jars.LIGHT_JVM):
     """The address in RAILHOOK_TEST_KAFKA, or else that of a broker that lasts as long as the block."""
     if address := os.environ.get("RAILHOOK_TEST_KAFKA"):
         yield address
     else:
-        with Broker(jvm=jvm) as broker:
+        with any_broker(jvm=jvm) as broker:
             yield broker.bootstrap

@@ -9,6 +9,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from railhook_streams.errors import RailhookError
 from tests.support.machine import PATIENCE_S, ROOT
 
 POM = Path(__file__).with_name("pom.xml")
@@ -53,7 +54,7 @@ def fetch():
             goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
             maven = subprocess.run(["mvn", "-B", "-q", "-f", POM, *goal], capture_output=True, text=True)
             if maven.returncode:
-                raise RuntimeError(f"Maven could not fetch Kafka:\n{maven.stdout}{maven.stderr}")
+                raise RailhookError(f"Maven could not fetch Kafka:\n{maven.stdout}{maven.stderr}")
             partial.rename(folder)
     return folder
 

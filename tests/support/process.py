@@ -1,16 +1,15 @@
 """Child processes that log to a file and never outlive whoever started them."""
 
 import atexit
-import shutil
 import signal
 import subprocess
-import threading
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from railhook_streams.cli.children import dying_with_parent
 from tests.support.machine import PATIENCE_S, ROOT, wait_until
 
 running = set()
@@ -22,13 +21,6 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def _kill_leftovers():
     for process in list(running):
         process.kill()
-
-
-def _dying_with_parent(command):
-    # Linux sends the signal when the starting thread ends, so only the main one may ask for it.
-    if shutil.which("setpriv") and threading.current_thread() is threading.main_thread():
-        return ["setpriv", "--pdeathsig", "KILL", *command]
-    return command
 
 
 class Process:
@@ -43,7 +35,7 @@ class Process:
         """Also starts a stopped process again, as it was. The log goes on."""
         with self.log_path.open("ab") as log:
             self._child = subprocess.Popen(
-                _dying_with_parent(self.command),
+                dying_with_parent(self.command),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

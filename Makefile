@@ -1,0 +1,64 @@
+PYTHON ?= python3
+KAFKA_PORT ?= 9092
+API_PORT ?= 8080
+WORKER_PORT ?= 6066
+RECEIVER_PORT ?= 9000
+JOBS ?= 3
+
+BIN := .venv/bin
+VENV := .venv/.installed
+
+.PHONY: help venv run test lint format simulate chaos bench example debezium install-test clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo "  Ports for run: KAFKA_PORT=$(KAFKA_PORT) API_PORT=$(API_PORT) WORKER_PORT=$(WORKER_PORT) RECEIVER_PORT=$(RECEIVER_PORT)"
+	@echo "  ARGS goes to the program, as in: make test ARGS='-k gap'"
+
+$(VENV): pyproject.toml .ci/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Install Python 3.11 or later, or name it: make PYTHON=python3.12"; exit 1; }
+	@echo "Installing into .venv..."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint .ci/constraints.txt --editable '.[dev]'
+	@touch $@
+
+venv: $(VENV) ## Install the project and its tools into .venv
+
+run: $(VENV) ## Start Kafka, a worker, the API and a receiver, and watch events arrive in order
+	@$(BIN)/python -m tests.demo --kafka-port $(KAFKA_PORT) --api-port $(API_PORT) \
+		--worker-port $(WORKER_PORT) --receiver-port $(RECEIVER_PORT)
+
+test: $(VENV) ## Run the tests against a real broker, on free ports
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile -ra $(ARGS)
+
+lint: $(VENV) ## Check style and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: $(VENV) ## Mend what ruff can
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+simulate: $(VENV) ## Run the engine through seeded faults, in simulated time
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+chaos: $(VENV) ## Kill real workers and brokers under load, and check what arrived
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(VENV) ## Measure throughput, latency and memory
+	$(BIN)/python -m benchmarks $(ARGS)
+
+example: $(VENV) ## Run the example shop: PostgreSQL outbox to a verifying receiver
+	$(BIN)/python -m examples.shop $(ARGS)
+
+debezium: $(VENV) ## Check the outbox against a real Debezium
+	$(BIN)/python -m tests.outbox.debezium $(ARGS)
+
+install-test: $(VENV) ## Install from a wheel and from a git URL, and deliver an event with each
+	$(BIN)/pytest tests/platform/installed.py $(ARGS)
+
+clean: ## Remove .venv, the fetched Kafka, and what builds and tests leave behind
+	rm -rf .venv .cache .run build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
