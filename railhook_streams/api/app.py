@@ -5,16 +5,37 @@ from pathlib import Path
 
 from aiohttp import web
 
-from railhook_streams.api import endpoints, events, projects, subscriptions
+from railhook_streams.api import (
+    endpoints,
+    events,
+    history_access,
+    history_deliveries,
+    history_dlq,
+    history_lanes,
+    history_replay,
+    projects,
+    subscriptions,
+)
 from railhook_streams.api.errors import json_errors
 from railhook_streams.api.openapi import document
 from railhook_streams.api.routing import MANAGER, json_response, mount
 from railhook_streams.core.events import MAX_EVENT_BYTES
+from railhook_streams.dashboard import site as dashboard
+from railhook_streams.dashboard.sessions import Sessions
 from railhook_streams.errors import RailhookError
 from railhook_streams.manage.access import open_manager
 from railhook_streams.settings import Settings
 
-ROUTES = [*projects.routes, *endpoints.routes, *subscriptions.routes, *events.routes]
+ROUTES = [
+    *projects.routes,
+    *endpoints.routes,
+    *subscriptions.routes,
+    *events.routes,
+    *history_deliveries.routes,
+    *history_lanes.routes,
+    *history_dlq.routes,
+    *history_replay.routes,
+]
 
 
 def create_app(settings: Settings, datadir: Path) -> web.Application:
@@ -26,7 +47,7 @@ def create_app(settings: Settings, datadir: Path) -> web.Application:
     openapi = document(ROUTES)
 
     async def services(app: web.Application) -> AsyncIterator[None]:
-        async with open_manager(settings) as app[MANAGER]:
+        async with open_manager(settings) as app[MANAGER], history_access.following(app, settings, datadir):
             yield
 
     async def openapi_json(request: web.Request) -> web.Response:
@@ -36,7 +57,10 @@ def create_app(settings: Settings, datadir: Path) -> web.Application:
     app.cleanup_ctx.append(services)
     app.router.add_get("/healthz", _healthz)
     app.router.add_get("/openapi.json", openapi_json)
-    mount(app, ROUTES)
+    app.on_response_prepare.append(history_access.say_if_behind)
+    sessions = Sessions(settings, MANAGER)
+    dashboard.mount(app, sessions)
+    mount(app, ROUTES, sessions.authenticate)
     return app
 
 

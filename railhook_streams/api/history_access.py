@@ -1,0 +1,135 @@
+"""How a route reaches history: off the event loop, and only for the caller's projects."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Annotated, NamedTuple, TypeVar
+
+from aiohttp import web
+from msgspec import Meta
+
+from railhook_streams.api.routing import MANAGER
+from railhook_streams.core.config import DEFAULT_PROJECT
+from railhook_streams.core.events import MAX_FIELD_CHARS
+from railhook_streams.errors import KafkaUnavailable
+from railhook_streams.history.answers import Answers
+from railhook_streams.history.rows import NO_PROJECT
+from railhook_streams.history.service import History, open_history
+from railhook_streams.history.views import BEHIND_HEADER
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.errors import NotFound
+from railhook_streams.manage.fields import iso_ms
+from railhook_streams.settings import Settings
+
+CATCH_UP_S = 10.0
+SETTLE_S = 2.0
+CATCH_UP_POLL_S = 0.01
+MAX_BULK_JOBS = 2
+
+
+class _Turns(NamedTuple):
+    """Requests queue here and not in the loop's thread pool, which every other route needs too."""
+
+    of_project: defaultdict[str, asyncio.Lock]
+    bulk: asyncio.Semaphore
+    reading: asyncio.Lock
+
+
+HISTORY = web.AppKey("history", History)
+_TURNS = web.AppKey("history_turns", _Turns)
+_ASKED = web.RequestKey("asked_history", bool)
+
+When = Annotated[
+    str,
+    Meta(description="ISO 8601, or as in `2h ago`. UTC unless it says.", examples=["2026-03-04T15:30:00Z"]),
+]
+Label = Annotated[str, Meta(min_length=1, max_length=MAX_FIELD_CHARS)]
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def following(app: web.Application, settings: Settings, datadir: Path) -> AsyncIterator[None]:
+    stack = ExitStack()
+    app[HISTORY] = stack.enter_context(open_history(settings, datadir))
+    app[_TURNS] = _Turns(defaultdict(asyncio.Lock), asyncio.Semaphore(MAX_BULK_JOBS), asyncio.Lock())
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(stack.close)
+
+
+@asynccontextmanager
+async def bulk_turn(scope: Scope, request: web.Request) -> AsyncIterator[None]:
+    """One redrive or replay at a time in a project, so that a second click finds the first one done."""
+    turns = request.app[_TURNS]
+    async with turns.of_project[scope.id], turns.bulk:
+        yield
+
+
+def projects_of(scope: Scope) -> list[str]:
+    """What belongs to no project is shown to the operator, in the default one."""
+    unowned = scope.caller.project_id is None and scope.id == DEFAULT_PROJECT
+    return [scope.id, NO_PROJECT] if unowned else [scope.id]
+
+
+async def ask(request: web.Request, question: Callable[[Answers], T]) -> T:
+    history, catalog = request.app[HISTORY], request.app[MANAGER].store.catalog
+    request[_ASKED] = True
+    if any(history.store.erased.get(r.id) != r.erased_at for r in catalog.removals.values() if r.erased_at):
+        await settle(request)
+
+    def answer() -> T:
+        with history.database.read() as db:
+            return question(Answers(db, catalog))
+
+    try:
+        async with request.app[_TURNS].reading:
+            return await asyncio.to_thread(answer)
+    except UnicodeEncodeError:
+        raise NotFound("No id holds bytes that are not UTF-8.") from None
+
+
+async def settle(request: web.Request) -> None:
+    """Gives history a moment to show what was just done."""
+    if not request.app[HISTORY].follower.behind:
+        await _catch_up(request, SETTLE_S)
+
+
+async def require_current(request: web.Request) -> None:
+    """For actions that would do harm if history did not know of an earlier one."""
+    if not await _catch_up(request, CATCH_UP_S):
+        raise KafkaUnavailable(
+            "History is still catching up with Kafka, so nothing was done. Try again soon."
+        )
+
+
+async def _catch_up(request: web.Request, timeout_s: float) -> bool:
+    follower, asked_at, deadline = request.app[HISTORY].follower, time.time(), time.monotonic() + timeout_s
+    while not follower.reaches(asked_at):
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(CATCH_UP_POLL_S)
+    return True
+
+
+def not_found(request: web.Request, what: str) -> NotFound:
+    hours = request.app[MANAGER].settings.history_retention_hours
+    if request.app[HISTORY].follower.behind:
+        return NotFound(f"History has no {what} yet, but it is still catching up with Kafka.")
+    return NotFound(
+        f"History has no {what}. No worker has read it yet, or it ended over {hours:g} hours ago."
+    )
+
+
+def complete_to(history: History) -> str | None:
+    unix_s = history.follower.complete_to
+    return None if unix_s is None else iso_ms(int(unix_s * 1000))
+
+
+async def say_if_behind(request: web.Request, response: web.StreamResponse) -> None:
+    if request.get(_ASKED) and request.app[HISTORY].follower.behind:
+        response.headers[BEHIND_HEADER] = complete_to(request.app[HISTORY]) or "starting"

@@ -1,0 +1,136 @@
+"""The routes of deliveries, and of the event that they carry."""
+
+import asyncio
+from typing import Literal
+
+from aiohttp import web
+
+from railhook_streams.api.history_access import (
+    Label,
+    When,
+    ask,
+    not_found,
+    projects_of,
+    require_current,
+    settle,
+)
+from railhook_streams.api.pages import Page, PageQuery
+from railhook_streams.api.routing import Routes
+from railhook_streams.history import redrive
+from railhook_streams.history.dates import read_range
+from railhook_streams.history.payloads import event_payload, original_event
+from railhook_streams.history.redrive import Redriven
+from railhook_streams.history.rows import DLQ, PENDING, SKIPPED, SUCCESS, Delivery
+from railhook_streams.history.table import DELIVERIES, Selection
+from railhook_streams.history.views import AttemptView, DeliveryView, Payload, Trace, TracedDelivery
+from railhook_streams.manage.access import Caller, Scope
+from railhook_streams.manage.errors import Conflict, NotFound
+
+ONE = "/deliveries/{deliveryId}"
+
+routes = Routes("Deliveries")
+
+
+class DeliveryFilter(PageQuery, kw_only=True):
+    status: Literal["PENDING", "PROCESSING", "SUCCESS", "FAILED", "DLQ", "SKIPPED"] | None = None
+    endpoint_id: Label | None = None
+    event_id: Label | None = None
+    from_date: When | None = None
+    to_date: When | None = None
+
+
+@routes.route("GET", "/deliveries/projects/{projectId}")
+async def list_deliveries(scope: Scope, request: web.Request, query: DeliveryFilter) -> Page[DeliveryView]:
+    """List deliveries, newest first
+
+    Events that were filtered or superseded are listed only with `status=SKIPPED`.
+    """
+    statuses = [query.status] if query.status else [PENDING, SUCCESS, DLQ]
+    times = read_range(query.from_date, query.to_date)
+    of = Selection(projects_of(scope), statuses, query.endpoint_id, query.event_id, **times)
+    return query.page_of(*await ask(request, lambda a: a.deliveries(of, query.offset, query.size)))
+
+
+@routes.route("GET", "/projects/{projectId}/events/{eventId}")
+async def trace_event(scope: Scope, request: web.Request, event_id: str) -> Trace:
+    """Say where an event is, for each endpoint"""
+    trace = await ask(request, lambda a: a.trace(projects_of(scope), event_id))
+    if not (trace.deliveries or trace.dead_letters):
+        raise not_found(request, f"event {event_id!r} in the project {scope.id!r}")
+    return trace
+
+
+@routes.route("GET", ONE)
+async def get_delivery(caller: Caller, request: web.Request, delivery_id: str) -> TracedDelivery:
+    """Get a delivery, with what it waits for and its timeline"""
+    delivery = await _find(caller, request, delivery_id)
+    if delivery.status == SKIPPED:  # Railhook's clients fail on a status that they do not know.
+        raise NotFound(f"This is no delivery: it was skipped as {delivery.reason}. Trace its event instead.")
+    return await ask(request, lambda a: a.traced(DELIVERIES.get(a.db, delivery_id) or delivery))
+
+
+@routes.route("GET", ONE + "/attempts")
+async def list_attempts(caller: Caller, request: web.Request, delivery_id: str) -> list[AttemptView]:
+    """List a delivery's attempts, oldest first"""
+    delivery = await _find(caller, request, delivery_id)
+    return await ask(request, lambda a: a.attempts(delivery))
+
+
+@routes.route("GET", ONE + "/payload")
+async def get_payload(caller: Caller, request: web.Request, delivery_id: str) -> Payload:
+    """Get the start of a delivery's body, from Kafka"""
+    delivery = await _find(caller, request, delivery_id)
+    event = await asyncio.to_thread(original_event, caller.manager.settings, delivery)
+    if event is None:
+        raise NotFound(f"The events topic no longer holds the body of the delivery {delivery_id!r}.")
+    return event_payload(event)
+
+
+@routes.route("POST", ONE + "/replay", status=202)
+async def redrive_delivery(caller: Caller, request: web.Request, delivery_id: str) -> Redriven:
+    """Redrive a delivery: send it again, with the same id and number
+
+    This is ignored while it is pending. One that succeeded is sent again too.
+    """
+    await require_current(request)
+    delivery = await _find(caller, request, delivery_id)
+    if delivery.status == PENDING:
+        return Redriven(redriven=0)
+    if delivery.status == SKIPPED:
+        raise Conflict(f"This was skipped as {delivery.reason}, so there is nothing to redrive.")
+    settings = caller.manager.settings
+    plan = await ask(request, lambda a: redrive.plan_for(a.db, delivery))
+    if plan is None:
+        return await asyncio.to_thread(redrive.resend, settings, delivery)
+    done = await asyncio.to_thread(redrive.redrive, settings, plan)
+    await settle(request)
+    return done
+
+
+@routes.route("POST", ONE + "/retry-now", status=202)
+async def retry_now(caller: Caller, request: web.Request, delivery_id: str) -> None:
+    """Make a pending delivery's next attempt due now. It does not pass those ahead of it"""
+    await _steer(caller, request, delivery_id, "retry_now")
+
+
+@routes.route("POST", ONE + "/abandon", status=202)
+async def abandon(caller: Caller, request: web.Request, delivery_id: str) -> None:
+    """Dead-letter a pending delivery, so that its lane moves on"""
+    await _steer(caller, request, delivery_id, "abandon")
+
+
+async def _steer(
+    caller: Caller, request: web.Request, delivery_id: str, kind: Literal["retry_now", "abandon"]
+) -> None:
+    await settle(request)
+    delivery = await _find(caller, request, delivery_id)
+    if delivery.status != PENDING:
+        raise Conflict(f"The delivery is {delivery.status}, not PENDING. To send it again, redrive it.")
+    await asyncio.to_thread(redrive.steer, caller.manager.settings, delivery, kind)
+
+
+async def _find(caller: Caller, request: web.Request, delivery_id: str) -> Delivery:
+    delivery = await ask(request, lambda a: DELIVERIES.get(a.db, delivery_id))
+    if delivery is None or not caller.may_open(delivery.project):
+        raise not_found(request, f"delivery {delivery_id!r}")
+    return delivery

@@ -1,0 +1,60 @@
+"""The routes that say whether all is well, and where it is not."""
+
+import time
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta
+
+from railhook_streams.api.history_access import HISTORY, Label, ask, complete_to, projects_of
+from railhook_streams.api.pages import Page, PageQuery, Query
+from railhook_streams.api.routing import Routes
+from railhook_streams.history.rows import BLOCKED, FLOWING
+from railhook_streams.history.table import Selection
+from railhook_streams.history.views import LaneView, Overview
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.fields import View
+
+routes = Routes("Health")
+
+
+class LaneFilter(PageQuery, kw_only=True):
+    blocked: bool | None = None
+    endpoint_id: Label | None = None
+
+
+class Window(Query):
+    hours: Annotated[int, Meta(ge=1, le=168)] = 1
+
+
+class HistoryStatus(View, kw_only=True):
+    """`completeTo` is null until history has first caught up. Only the operator is told of `trouble`."""
+
+    behind: bool
+    complete_to: str | None
+    trouble: str | None
+
+
+@routes.route("GET", "/projects/{projectId}/lanes")
+async def list_lanes(scope: Scope, request: web.Request, query: LaneFilter) -> Page[LaneView]:
+    """List the lanes in which something waits, oldest first
+
+    A lane is blocked when its head has failed an attempt, or when it waits on a gap.
+    """
+    statuses = {None: [BLOCKED, FLOWING], True: [BLOCKED], False: [FLOWING]}[query.blocked]
+    of = Selection(projects_of(scope), statuses, query.endpoint_id)
+    return query.page_of(*await ask(request, lambda a: a.lanes(of, query.offset, query.size)))
+
+
+@routes.route("GET", "/projects/{projectId}/overview")
+async def get_overview(scope: Scope, request: web.Request, query: Window) -> Overview:
+    """Get what waits and what fails now, and the activity of the last hours"""
+    return await ask(request, lambda a: a.overview(projects_of(scope), int(time.time() * 1000), query.hours))
+
+
+@routes.route("GET", "/projects/{projectId}/history")
+async def get_history_status(scope: Scope, request: web.Request) -> HistoryStatus:
+    """Say whether history is behind Kafka"""
+    history = request.app[HISTORY]
+    trouble = history.follower.trouble if scope.caller.project_id is None else None
+    return HistoryStatus(behind=history.follower.behind, complete_to=complete_to(history), trouble=trouble)

@@ -1,0 +1,56 @@
+"""The routes that replay a time range."""
+
+import asyncio
+
+from aiohttp import web
+
+from railhook_streams.api.history_access import When, bulk_turn
+from railhook_streams.api.routing import Routes
+from railhook_streams.errors import RailhookError
+from railhook_streams.history.replay import Estimate, Replay, Replayed
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.fields import Fields, Id
+from railhook_streams.manage.subscriptions import TypePattern
+
+MAX_READ_RECORDS = 10_000_000
+
+routes = Routes("Replay")
+
+
+class ReplayRange(Fields, kw_only=True):
+    """Both dates are inclusive, and are those of the records in the events topic."""
+
+    read_only = ()
+
+    from_date: When
+    to_date: When = "now"
+    event_type: TypePattern | None = None
+    endpoint_id: Id | None = None
+
+
+@routes.route("POST", "/projects/{projectId}/replay/estimate")
+async def estimate_replay(scope: Scope, request: web.Request, body: ReplayRange) -> Estimate:
+    """Count the deliveries that a replay would make"""
+    async with bulk_turn(scope, request):
+        return await asyncio.to_thread(lambda: _plan(scope, body).estimate())
+
+
+@routes.route("POST", "/projects/{projectId}/replay", status=202)
+async def replay(scope: Scope, request: web.Request, body: ReplayRange) -> Replayed:
+    """Deliver the events of a time range again, as new deliveries at the tail of each lane
+
+    Answers once Kafka has every copy.
+    """
+    async with bulk_turn(scope, request):
+        planned = await asyncio.to_thread(_plan, scope, body)
+        return await asyncio.to_thread(lambda: planned.run(planned.estimate()))
+
+
+def _plan(scope: Scope, body: ReplayRange) -> Replay:
+    planned = Replay(scope, body.from_date, body.to_date, body.endpoint_id, body.event_type)
+    if planned.records_to_read > MAX_READ_RECORDS:
+        raise RailhookError(
+            f"This would read over {MAX_READ_RECORDS:,} records, the limit for one request. "
+            "Start later, or use `railhook-streams replay`, which has no limit."
+        )
+    return planned

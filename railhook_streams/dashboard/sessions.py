@@ -1,0 +1,102 @@
+"""Signing in. The cookie names a key without holding it, and that key is looked up on every request.
+
+So any API process honours the cookie, and revoking the key ends the session.
+"""
+
+import hmac
+import secrets
+import time
+from functools import cached_property
+from hashlib import scrypt
+
+from aiohttp import web
+
+from railhook_streams.manage.access import Caller, Manager, key_digest, key_id
+from railhook_streams.manage.errors import Unauthorized
+from railhook_streams.settings import Settings
+
+SESSION_S = 12 * 3600
+REMEMBERED_SIGN_OUTS = 10_000
+
+_PAGE_HEADER = "X-Railhook-Dashboard"
+_ENDED = "Your session has ended. Sign in again."
+
+
+class Sessions:
+    def __init__(self, settings: Settings, manager: web.AppKey[Manager]) -> None:
+        self._settings, self._manager = settings, manager
+        self._cookie = f"{settings.topic_prefix}-session"  # Cookies are shared by all the ports of a host.
+        self._signed_out: dict[str, None] = {}
+
+    async def authenticate(self, request: web.Request) -> Caller:
+        """By the X-API-Key header, else by the cookie."""
+        manager, token = request.app[self._manager], request.cookies.get(self._cookie)
+        if token is None or "X-API-Key" in request.headers:
+            return await manager.authenticate(request.headers.get("X-API-Key"))
+        _require_own_page(request)
+        named = self._key_named_by(token)
+        await manager.store.refresh()
+        digests = {key_id(digest): digest for digest in map(key_digest, self._settings.api_keys)}
+        if stored := manager.store.catalog.api_keys.get(named):
+            digests[named] = stored.sha256
+        if named not in digests:
+            raise Unauthorized(_ENDED)
+        return await manager.caller_with(digests[named])
+
+    async def sign_in(self, request: web.Request) -> web.Response:
+        _require_own_page(request)
+        key = request.headers.get("X-API-Key", "")
+        await request.app[self._manager].authenticate(key)
+        claim = f"{int(time.time()) + SESSION_S}.{key_id(key_digest(key))}.{secrets.token_hex(8)}"
+        response = web.Response(status=204)
+        response.set_cookie(
+            self._cookie,
+            f"{claim}.{_seal(self._secrets[0], claim)}",
+            max_age=SESSION_S,
+            path="/api/",
+            httponly=True,
+            samesite="Strict",
+            # Behind a proxy that ends TLS, only the browser knows the scheme.
+            secure=request.headers.get("Origin", "").startswith("https:"),
+        )
+        return response
+
+    async def sign_out(self, request: web.Request) -> web.Response:
+        await self.authenticate(request)
+        self._signed_out[request.cookies.get(self._cookie, "")] = None
+        if len(self._signed_out) > REMEMBERED_SIGN_OUTS:
+            del self._signed_out[next(iter(self._signed_out))]
+        response = web.Response(status=204)
+        response.del_cookie(self._cookie, path="/api/")
+        return response
+
+    def _key_named_by(self, token: str) -> str:
+        claim, _, seal = token.rpartition(".")
+        if token.isascii() and token not in self._signed_out:
+            for secret in self._secrets:
+                if hmac.compare_digest(seal, _seal(secret, claim)):
+                    expires, named, _ = claim.split(".")
+                    if time.time() < int(expires):
+                        return named
+        raise Unauthorized(_ENDED)
+
+    @cached_property
+    def _secrets(self) -> list[bytes]:
+        # Stretched, or a customer's cookie would be a quick way to test guesses at the operator's key.
+        salt = f"{self._cookie}/1".encode()
+        return [
+            scrypt(key_digest(key).encode(), salt=salt, n=2**14, r=8, p=1) for key in self._settings.api_keys
+        ]
+
+
+def _seal(secret: bytes, claim: str) -> str:
+    return hmac.new(secret, claim.encode(), "sha256").hexdigest()
+
+
+def _require_own_page(request: web.Request) -> None:
+    """Another site cannot send this header without a CORS preflight, which is never granted."""
+    site = request.headers.get("Sec-Fetch-Site", "same-origin")
+    if _PAGE_HEADER not in request.headers or site != "same-origin":
+        raise Unauthorized(
+            "A session works only from the dashboard. Send an API key in the X-API-Key header."
+        )

@@ -1,0 +1,72 @@
+"""How much was delivered, how much failed and how fast receivers answered, by minute and by hour."""
+
+import math
+from collections import Counter, defaultdict
+from sqlite3 import Connection
+
+from railhook_streams.history.tallies import HOUR_MS, MINUTE_MS
+from railhook_streams.history.views import ActivityPoint
+from railhook_streams.manage.fields import iso_ms
+
+DELIVERED, FAILED, DEAD = -1, -2, -3
+"""The other measures, from 0 up, are the bins of a histogram of request durations."""
+
+BINS_PER_DOUBLING = 4
+
+Sample = tuple[str, int, int]
+"""A project, a minute and a measure."""
+
+
+def duration_bin(duration_ms: int) -> int:
+    return round(math.log2(max(duration_ms, 1)) * BINS_PER_DOUBLING)
+
+
+def add(db: Connection, samples: list[Sample]) -> None:
+    db.executemany(
+        "INSERT INTO activity VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n",
+        [
+            (project, width_ms, minute * MINUTE_MS // width_ms, measure, n)
+            for (project, minute, measure), n in Counter(samples).items()
+            for width_ms in (MINUTE_MS, HOUR_MS)
+        ],
+    )
+
+
+def forget(db: Connection, project: str, before_ms: int) -> None:
+    db.executemany(
+        "DELETE FROM activity WHERE project = ? AND width_ms = ? AND bucket < ?",
+        [(project, width_ms, before_ms // width_ms) for width_ms in (MINUTE_MS, HOUR_MS)],
+    )
+
+
+def series(db: Connection, project: str, now_ms: int, hours: int) -> list[ActivityPoint]:
+    """A point for each minute of one hour, or for each hour of several."""
+    width_ms = MINUTE_MS if hours == 1 else HOUR_MS
+    end = now_ms // width_ms + 1
+    buckets = range(end - hours * HOUR_MS // width_ms, end)
+    found: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    query = "SELECT bucket, measure, n FROM activity WHERE project = ? AND width_ms = ? AND bucket >= ?"
+    for bucket, measure, n in db.execute(query, (project, width_ms, buckets.start)):
+        found[bucket][measure] = n
+    return [_point(bucket * width_ms, found[bucket]) for bucket in buckets]
+
+
+def _point(at: int, counts: Counter[int]) -> ActivityPoint:
+    histogram = sorted((measure, n) for measure, n in counts.items() if measure >= 0)
+    return ActivityPoint(
+        at=iso_ms(at),
+        delivered=counts[DELIVERED],
+        failed_attempts=counts[FAILED],
+        dead_letters=counts[DEAD],
+        p50_ms=_quantile(histogram, 0.5),
+        p95_ms=_quantile(histogram, 0.95),
+    )
+
+
+def _quantile(histogram: list[tuple[int, int]], share: float) -> int | None:
+    left = share * sum(n for _, n in histogram)
+    for measure, n in histogram:
+        left -= n
+        if left <= 0:
+            return round(math.pow(2, measure / BINS_PER_DOUBLING))
+    return None

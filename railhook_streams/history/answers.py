@@ -1,0 +1,143 @@
+"""An operator's questions, answered from one snapshot and only for the projects given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from sqlite3 import Connection
+
+import msgspec
+
+from railhook_streams.core.catalog import Catalog
+from railhook_streams.core.records import Outcome
+from railhook_streams.history import activity
+from railhook_streams.history.lanes import is_failing, lane_view, wait_of
+from railhook_streams.history.rows import BLOCKED, PENDING, Delivery, Letter
+from railhook_streams.history.steps import last_response, steps_of
+from railhook_streams.history.table import DELIVERIES, LANES, LETTERS, Selection
+from railhook_streams.history.tallies import HOUR_MS
+from railhook_streams.history.views import (
+    AttemptView,
+    DeliveryView,
+    DlqStats,
+    EndpointTrouble,
+    LaneView,
+    LetterView,
+    Notice,
+    Overview,
+    StepView,
+    Trace,
+    TracedDelivery,
+    attempt_view,
+    delivery_view,
+    letter_view,
+)
+from railhook_streams.history.wording import notice_sentence, step_sentence
+from railhook_streams.manage.fields import iso_ms
+
+MAX_TRACED_DELIVERIES = 1000
+MAX_TIMELINE_STEPS = 100
+MAX_NOTICES = 10
+MAX_TROUBLED_ENDPOINTS = 50
+
+
+@dataclass(frozen=True)
+class Answers:
+    db: Connection
+    catalog: Catalog
+
+    def deliveries(self, of: Selection, skip: int, size: int) -> tuple[list[DeliveryView], int]:
+        """A page, newest first, and how many there are in all."""
+        rows = DELIVERIES.page(self.db, of, skip, size, newest_first=True)
+        return [delivery_view(row) for row in rows], DELIVERIES.count(self.db, of)
+
+    def attempts(self, delivery: Delivery) -> list[AttemptView]:
+        steps = steps_of(self.db, delivery)
+        return [attempt_view(delivery.id, index, step) for index, step in steps if step.kind == "attempt"]
+
+    def trace(self, projects: Sequence[str], event_id: str) -> Trace:
+        condition = f"event_id = ? AND +project IN ({','.join('?' * len(projects))}) ORDER BY row LIMIT ?"
+        values = event_id, *projects, MAX_TRACED_DELIVERIES
+        deliveries = sorted(DELIVERIES.where(self.db, condition, *values), key=lambda d: (d.endpoint, d.at))
+        return Trace(
+            event_id=event_id,
+            deliveries=[self.traced(delivery) for delivery in deliveries],
+            dead_letters=[
+                self.letter(row) for row in LETTERS.where(self.db, condition, *values) if row.status
+            ],
+        )
+
+    def traced(self, delivery: Delivery) -> TracedDelivery:
+        return TracedDelivery(
+            **msgspec.structs.asdict(delivery_view(delivery)),
+            waits_for=wait_of(self.db, self.catalog, delivery) if delivery.status == PENDING else None,
+            last_response=last_response(self.db, delivery),
+            timeline=[
+                StepView(at=iso_ms(s.at), kind=s.kind, message=step_sentence(s), response_body=s.response)
+                for _, s in steps_of(self.db, delivery, MAX_TIMELINE_STEPS)
+            ],
+        )
+
+    def lanes(self, of: Selection, skip: int, size: int) -> tuple[list[LaneView], int]:
+        rows = LANES.page(self.db, of, skip, size, newest_first=False)
+        return [lane_view(self.db, self.catalog, row) for row in rows], LANES.count(self.db, of)
+
+    def letters(self, of: Selection, skip: int, size: int) -> tuple[list[LetterView], int]:
+        of = self.unhidden(of)
+        rows = LETTERS.page(self.db, of, skip, size, newest_first=True)
+        return [self.letter(row) for row in rows], LETTERS.count(self.db, of)
+
+    def letter(self, letter: Letter) -> LetterView:
+        query = "SELECT count(*) FROM letter_records WHERE letter = ? AND position > 0"
+        return letter_view(letter, self.db.execute(query, (letter.row,)).fetchone()[0])
+
+    def unhidden(self, of: Selection) -> Selection:
+        hidden = self.catalog.hidden.get(of.projects[0])
+        return replace(of, from_ms=max(of.from_ms, hidden.through + 1)) if hidden else of
+
+    def dlq_stats(self, of: Selection, now_ms: int) -> DlqStats:
+        by_reason = LETTERS.count_by_status(self.db, self.unhidden(of))
+        day, week = (self.unhidden(replace(of, from_ms=now_ms - hours * HOUR_MS)) for hours in (24, 168))
+        return DlqStats(
+            total_items=sum(by_reason.values()),
+            last24_hours=LETTERS.count(self.db, day),
+            last7_days=LETTERS.count(self.db, week),
+            by_reason=by_reason,
+        )
+
+    def overview(self, projects: Sequence[str], now_ms: int, hours: int) -> Overview:
+        pending = Selection(projects, [PENDING])
+        oldest = DELIVERIES.page(self.db, pending, 0, 1, newest_first=False)
+        return Overview(
+            endpoints=len(self.catalog.endpoints_of(projects[0])),
+            pending=DELIVERIES.count(self.db, pending),
+            blocked_lanes=LANES.count(self.db, Selection(projects, [BLOCKED])),
+            dead_letters=LETTERS.count(self.db, self.unhidden(Selection(projects))),
+            oldest_pending_at=iso_ms(oldest[0].at) if oldest else None,
+            troubled_endpoints=self._troubled_endpoints(projects[0]),
+            notices=self._notices(projects, now_ms - hours * HOUR_MS),
+            activity=activity.series(self.db, projects[0], now_ms, hours),
+        )
+
+    def _troubled_endpoints(self, project: str) -> list[EndpointTrouble]:
+        troubled = [
+            EndpointTrouble(
+                endpoint_id=endpoint.id,
+                state="failing" if self.catalog.is_enabled(endpoint) else "disabled",
+                pending=DELIVERIES.count(self.db, Selection([project], [PENDING], endpoint.id)),
+            )
+            for endpoint in self.catalog.endpoints_of(project)
+            if not self.catalog.is_enabled(endpoint) or is_failing(self.db, self.catalog, endpoint.id)
+        ]
+        waiting = sorted((t for t in troubled if t.pending), key=lambda trouble: -trouble.pending)
+        return waiting[:MAX_TROUBLED_ENDPOINTS]
+
+    def _notices(self, projects: Sequence[str], since_ms: int) -> list[Notice]:
+        query = "SELECT outcome FROM notices WHERE project = ? AND at >= ? ORDER BY at DESC LIMIT ?"
+        outcomes = [
+            msgspec.msgpack.decode(packed, type=Outcome)
+            for project in projects
+            for (packed,) in self.db.execute(query, (project, since_ms, MAX_NOTICES))
+        ]
+        return [
+            Notice(at=o.at, kind=o.kind, endpoint_id=o.endpoint_id, message=notice_sentence(o))
+            for o in sorted(outcomes, key=lambda o: o.at, reverse=True)[:MAX_NOTICES]
+        ]

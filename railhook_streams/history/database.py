@@ -1,0 +1,113 @@
+"""The SQLite file: one connection that writes, one that reads, and a fresh start whenever in doubt."""
+
+import fcntl
+import logging
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from railhook_streams.errors import RailhookError
+
+SCHEMA_VERSION = 1
+CACHE_KIB = 65_536
+WAL_KEPT_BYTES = 64 * 1024 * 1024
+CHECKPOINT_PAGES = 16_384
+
+log = logging.getLogger(__name__)
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Database:
+    def __init__(self, directory: Path) -> None:
+        self.path = directory / "history.sqlite3"
+        self._reading = threading.Lock()
+        try:
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._claim = (directory / "history.lock").open("w")
+        except OSError as error:
+            raise RailhookError(
+                f"Cannot keep history in {directory}: {error.strerror}. Give another --datadir."
+            ) from None
+        try:
+            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._claim.close()
+            raise RailhookError(
+                f"Another API process keeps its history in {directory}. Give each its own --datadir."
+            ) from None
+        if not self._is_current():
+            self._create()
+        self._writer, self._reader = self._connect(), self._connect()
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        """One transaction. Only one thread may write."""
+        with self._writer as db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    @contextmanager
+    def read(self) -> Iterator[sqlite3.Connection]:
+        """One snapshot, from any thread. It neither waits for the writer nor holds it up."""
+        with self._reading, self._reader as db:
+            db.execute("BEGIN")
+            yield db
+
+    def scrub(self) -> None:
+        """Deleted rows are zeroed in the file, but linger in its write-ahead log until this."""
+        with self._reading:
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def reset(self, why: str) -> None:
+        log.warning("Rebuilding history from Kafka: %s.", why)
+        with self._reading:
+            self._disconnect()
+            self._create()
+            self._writer, self._reader = self._connect(), self._connect()
+
+    def close(self) -> None:
+        with self._reading:
+            self._disconnect()
+        self._claim.close()
+
+    def _is_current(self) -> bool:
+        db = sqlite3.connect(self.path)
+        try:
+            return bool(db.execute("PRAGMA user_version").fetchone()[0] == SCHEMA_VERSION)
+        except sqlite3.DatabaseError:
+            return False
+        finally:
+            db.close()
+
+    def _create(self) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+        self.path.touch(0o600)
+        schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
+        db = self._connect()
+        db.executescript(f"BEGIN; {schema} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
+        db.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+        # A power cut may cost the last transactions; their offsets go with them, so they are read again.
+        db.executescript(f"""
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = NORMAL;
+            PRAGMA secure_delete = ON;
+            PRAGMA cache_size = -{CACHE_KIB};
+            PRAGMA journal_size_limit = {WAL_KEPT_BYTES};
+            PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES};
+        """)
+        return db
+
+    def _disconnect(self) -> None:
+        self._reader.close()
+        self._writer.close()

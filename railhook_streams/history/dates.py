@@ -1,0 +1,110 @@
+"""Times as people type them. One without a zone is UTC; one that could mean two things is refused."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+
+from dateutil import parser
+
+from railhook_streams.errors import RailhookError
+
+MAX_DATE_CHARS = 100
+
+_UNITS = {
+    name: timedelta(**{unit: 1})
+    for unit, short in (
+        ("seconds", "s sec secs"),
+        ("minutes", "m min mins"),
+        ("hours", "h hr hrs"),
+        ("days", "d"),
+        ("weeks", "w"),
+    )
+    for name in (unit, unit[:-1], *short.split())
+}
+_AMOUNT = re.compile(rf"(\d+(?:\.\d+)?|an?\b) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))}) ?")
+_AGO = re.compile(rf"(?:now ?- ?|-|last )?((?:{_AMOUNT.pattern})+)(?:ago)?")
+_DAYS_BACK = {"today": 0, "yesterday": 1}
+
+
+def unix_ms(iso: str) -> int:
+    return round(datetime.fromisoformat(iso).timestamp() * 1000)
+
+
+def read_range(start: str | None, end: str | None, now: datetime | None = None) -> dict[str, int]:
+    """Gives `from_ms` and `to_ms`, where they were typed. An end with no time of day takes in the day."""
+    now = now or datetime.now(UTC)
+    times = {
+        name: read_time(text, now, end_of_day=name == "to_ms")
+        for name, text in (("from_ms", start), ("to_ms", end))
+        if text is not None
+    }
+    if len(times) == 2 and times["from_ms"] > times["to_ms"]:
+        raise RailhookError(f"The range ends ({end!r}) before it starts ({start!r}). Swap the two.")
+    return times
+
+
+def read_time(text: str, now: datetime, *, end_of_day: bool = False) -> int:
+    try:
+        if len(text) > MAX_DATE_CHARS:
+            raise ValueError
+        return max(round(_moment(" ".join(text.split()), now, end_of_day).timestamp() * 1000), 0)
+    except (ValueError, ArithmeticError, OSError):
+        raise RailhookError(
+            f"Cannot read {text[:MAX_DATE_CHARS]!r} as a time. Write it like 2026-03-04, "
+            "'2026-03-04 15:30', '4 March 2026 15:30 +01:00', yesterday or '2h ago'."
+        ) from None
+
+
+def _moment(text: str, now: datetime, end_of_day: bool) -> datetime:
+    lower = text.lower()
+    if lower == "now":
+        return now
+    if ago := _AGO.fullmatch(lower):
+        spans = [_UNITS[unit] * (1 if n[0] == "a" else float(n)) for n, unit in _AMOUNT.findall(ago[1])]
+        return now - sum(spans, timedelta())
+    if re.fullmatch(r"\d{10}(\d{3})?", text):
+        return datetime.fromtimestamp(int(text) / (1000 if len(text) == 13 else 1), UTC)
+    word, _, rest = text.partition(" ")
+    if word.lower() in _DAYS_BACK:
+        text = f"{now - timedelta(days=_DAYS_BACK[word.lower()]):%Y-%m-%d} {rest}"
+    moment = _calendar_time(text, now)
+    has_time = _parse(text, _midnight(now).replace(hour=1)).hour == moment.hour
+    return moment + timedelta(days=1, milliseconds=-1) if end_of_day and not has_time else moment
+
+
+def _calendar_time(text: str, now: datetime) -> datetime:
+    today = _midnight(now)
+    moment = _parse(text, today)
+    if not re.match(r"\d{4}", text):
+        day_first = _parse(text, today, dayfirst=True)
+        if day_first != moment:
+            raise RailhookError(
+                f"{text!r} could be {moment.day} {moment:%B %Y} or {day_first.day} {day_first:%B %Y}. "
+                f"Write the year first ({moment:%Y-%m-%d}), or the month's name."
+            )
+        if re.match(r"\d\d[-/.]\d\d?[-/.]\d\d?\b", text) and _parse(text, today, yearfirst=True) != moment:
+            raise RailhookError(f"In {text!r} the year could be first or last. Write it with four digits.")
+    # What was not typed is taken from the default, so two defaults show what is missing.
+    one, other = _parse(text, datetime(2000, 1, 1)), _parse(text, datetime(2004, 3, 3))
+    has_year, has_month, has_day = one.year == other.year, one.month == other.month, one.day == other.day
+    if has_month != has_day or (has_year and not has_day) or not re.search(r"\d", text):
+        raise RailhookError(f"{text!r} does not say which day. Write it like {today:%Y-%m-%d}, or '2h ago'.")
+    if has_day and not has_year and moment > now + timedelta(days=1):
+        return moment.replace(year=moment.year - 1)
+    return moment
+
+
+def _midnight(now: datetime) -> datetime:
+    return now.replace(hour=0, minute=0, second=0, microsecond=0, tzinfo=None)
+
+
+def _parse(text: str, default: datetime, *, dayfirst: bool = False, yearfirst: bool = False) -> datetime:
+    # dateutil reads UTC+2 as POSIX does, two hours west; and a + left unescaped in a URL is a space.
+    text = re.sub(r"(?i)(?:UTC|GMT)(?=[+-])", "", text)
+    text = re.sub(r"(T[\d:.]+) (\d\d:?\d\d)$", r"\1+\2", text)
+    return parser.parse(text, default=default, dayfirst=dayfirst, yearfirst=yearfirst, tzinfos=_zone)
+
+
+def _zone(name: str | None, offset_s: int | None) -> tzinfo:
+    if name and offset_s is None:
+        raise RailhookError(f"{name} names different time zones in different places. Write it like +01:00.")
+    return timezone(timedelta(seconds=offset_s or 0))

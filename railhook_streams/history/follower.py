@@ -1,0 +1,147 @@
+"""Keeps the store up with Kafka, in a thread of its own, and knows how far behind it is."""
+
+import logging
+import math
+import sqlite3
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from railhook_streams.core.catalog import Catalog
+from railhook_streams.errors import RailhookError
+from railhook_streams.history.database import is_damage
+from railhook_streams.history.store import Store
+from railhook_streams.kafka.clients import new_admin, new_reader, record_of
+from railhook_streams.kafka.offsets import Offsets, end_offsets, start_offsets
+from railhook_streams.kafka.provision import read_layout
+from railhook_streams.kafka.registry import ConfigReader
+from railhook_streams.settings import Settings
+
+BATCH_RECORDS = 20_000
+BATCH_BYTES = 32 * 1024 * 1024
+POLL_RECORDS = 500
+POLL_S = 0.05
+MARK_S = 1.0
+UPKEEP_S = 10.0
+RESTART_S = 1.0
+BEHIND_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class _Mark(NamedTuple):
+    """Where the topics ended at some time. Once it is passed, history is complete up to that time."""
+
+    at: float
+    ends: Offsets
+
+
+class Follower:
+    def __init__(self, settings: Settings, store: Store, topics: Sequence[str]) -> None:
+        self.complete_to: float | None = None
+        self.records_read = self.records_left = 0
+        self.trouble: str | None = None
+        self._settings, self._store, self._topics = settings, store, topics
+        self._admin = new_admin(settings)
+        self._wanted_at = 0.0
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="history", daemon=True)
+
+    @property
+    def behind(self) -> bool:
+        return self.complete_to is None or time.time() - self.complete_to > BEHIND_S
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def reaches(self, unix_s: float) -> bool:
+        """Whether history has all that Kafka held at that time. Asking hurries it up."""
+        self._wanted_at = max(self._wanted_at, unix_s)
+        return (self.complete_to or 0) >= unix_s
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._follow()
+            except Exception as error:
+                self._report(error)
+                self._stopping.wait(RESTART_S)
+
+    def _report(self, error: Exception) -> None:
+        if str(error) != self.trouble:
+            expected = isinstance(error, RailhookError | KafkaException | sqlite3.OperationalError)
+            log.warning("History has stopped, and will try again: %s", error, exc_info=not expected)
+        self.trouble = str(error)
+        if isinstance(error, sqlite3.DatabaseError) and is_damage(error):
+            self._store.database.path.unlink(missing_ok=True)
+
+    def _follow(self) -> None:
+        """Returns when it must start over, because the file or the topics have changed under it."""
+        layout = read_layout(self._admin, self._settings)
+        partitions = [(topic, number) for topic in self._topics for number in range(layout.partitions)]
+        starts = start_offsets(self._admin, partitions)
+        positions = self._store.resume(layout.topic_ids, starts, end_offsets(self._admin, partitions))
+        self.complete_to = None
+        overrides = {"auto.offset.reset": "error", "fetch.wait.max.ms": 100}
+        with (
+            closing(ConfigReader(self._settings)) as config,
+            closing(new_reader(self._settings, overrides)) as reader,
+        ):
+            reader.assign([TopicPartition(*partition, offset) for partition, offset in positions.items()])
+            mark: _Mark | None = None
+            marked_at = upkeep_at = 0.0
+            while not self._stopping.is_set() and self._store.database.path.exists():
+                now = time.time()
+                if abs(now - marked_at) >= MARK_S or self._wanted_at > marked_at:
+                    marked_at, ends = now, end_offsets(self._admin, partitions)
+                    self._erase(config.refresh())
+                    self.records_left = sum(max(ends[p] - positions[p], 0) for p in partitions)
+                    mark = mark or _Mark(now, ends)
+                self._take_batch(reader, positions)
+                if now >= upkeep_at:
+                    if read_layout(self._admin, self._settings) != layout:
+                        return
+                    upkeep_at = now + UPKEEP_S if self._expire(now, partitions) else now
+                if mark and all(positions[partition] >= end for partition, end in mark.ends.items()):
+                    self.complete_to, self.trouble = mark.at, None
+                    marked_at, mark = mark.at, None
+
+    def _take_batch(self, reader: Consumer, positions: Offsets) -> None:
+        records, size = [], 0
+        moved: Offsets = {}
+        while len(records) < BATCH_RECORDS and size < BATCH_BYTES:
+            messages = reader.consume(POLL_RECORDS, POLL_S)
+            for message in messages:
+                error, record = message.error(), record_of(message)
+                if error is None:
+                    records.append(record)
+                    size += len(record.value or b"")
+                    moved[record.topic, record.partition] = record.offset + 1
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    moved[record.topic, record.partition] = record.offset  # Past transaction markers.
+                else:
+                    raise KafkaException(error)
+            if len(messages) < POLL_RECORDS:
+                break
+        if moved:
+            self._store.take(records, moved)
+            positions.update(moved)
+            self.records_read += len(records)
+
+    def _erase(self, catalog: Catalog) -> None:
+        for removal in catalog.removals.values():
+            while removal.erased_at and not self._store.erase(removal.id, removal.erased_at):
+                if self._stopping.is_set():
+                    return
+
+    def _expire(self, now: float, partitions: list[tuple[str, int]]) -> bool:
+        before_ms = math.floor((now - self._settings.history_retention_hours * 3600) * 1000)
+        return self._store.expire(before_ms, start_offsets(self._admin, partitions))

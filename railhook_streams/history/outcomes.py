@@ -1,0 +1,223 @@
+"""Folds outcomes into deliveries, their steps and their lanes.
+
+The start of a delivery's story may have left the topic, and a finished delivery may start again, as a
+redrive or a repeat. So any outcome may be the first, and none is the last.
+"""
+
+from collections.abc import Iterable, Mapping
+from sqlite3 import Connection
+
+from railhook_streams.core.records import Outcome
+from railhook_streams.history import activity
+from railhook_streams.history.letters import LetterFold
+from railhook_streams.history.rows import (
+    BLOCKED,
+    DLQ,
+    FINISHED,
+    FLOWING,
+    HELD,
+    NO_PROJECT,
+    PENDING,
+    QUEUED,
+    SKIPPED,
+    SUCCESS,
+    Delivery,
+    Lane,
+    Step,
+    lane_id,
+    subject_id,
+)
+from railhook_streams.history.table import DELIVERIES, LANES, Draft, encode
+from railhook_streams.history.tallies import MINUTE_MS
+
+_ARRIVALS = ("admitted", "held", "parts")
+_STEPS = frozenset((*_ARRIVALS, "attempt", "skipped", "dead_letter"))
+_NOTICES = ("gap_timeout", "endpoint_failing", "endpoint_recovered", "endpoint_disabled", "input_lost")
+
+
+class OutcomeFold:
+    def __init__(self, db: Connection, letters: LetterFold, erased: Mapping[str, int]) -> None:
+        self._db, self._letters, self._erased = db, letters, erased
+        self._deliveries, self._lanes = Draft(db, DELIVERIES), Draft(db, LANES)
+        self._steps: list[tuple[int, int, bytearray]] = []
+        self._forgotten: list[tuple[int]] = []
+        self._samples: list[activity.Sample] = []
+
+    def take(self, outcomes: list[tuple[Outcome, int, int]]) -> None:
+        """Each comes with its time and its offset in the outcomes topic."""
+        self._deliveries.load(o.delivery_id for o, _, _ in outcomes if o.delivery_id)
+        self._lanes.load(lane_id(o.endpoint_id or "", o.ordering_key) for o, _, _ in outcomes)
+        for outcome, at, offset in outcomes:
+            if outcome.kind in _STEPS:
+                self._step(outcome, at, offset)
+            elif outcome.kind == "gap":
+                self._gap(outcome, at)
+            elif outcome.kind in _NOTICES:
+                self._notice(outcome, at)
+
+    def forget(self, row_ids: Iterable[str], at: int) -> None:
+        for delivery in filter(None, map(self._deliveries.get, row_ids)):
+            self._leave_lane(delivery, at)
+            self._deliveries.drop(delivery)
+            self._forgotten.append((delivery.row,))
+
+    def forget_gaps(self, row_ids: Iterable[str], at: int) -> None:
+        for lane in filter(None, map(self._lanes.get, row_ids)):
+            lane.missing = []
+            self._review(lane, at)
+
+    def save(self) -> None:
+        self._deliveries.save()
+        self._lanes.save()
+        self._db.executemany("INSERT INTO steps VALUES (?, ?, ?)", self._steps)
+        self._db.executemany("DELETE FROM steps WHERE delivery = ?", self._forgotten)
+        activity.add(self._db, self._samples)
+
+    def _step(self, outcome: Outcome, at: int, offset: int) -> None:
+        row_id, kind = subject_id(outcome), outcome.kind
+        if kind == "dead_letter":
+            self._samples.append((outcome.project_id or NO_PROJECT, at // MINUTE_MS, activity.DEAD))
+        if row_id is None:
+            return
+        if outcome.reason == "erased":
+            self.forget([row_id], at)
+            return
+        delivery = self._deliveries.get(row_id)
+        if delivery is None:
+            if kind == "attempt" and outcome.endpoint_id in self._erased:
+                return  # It was in flight when its delivery was erased.
+            delivery = self._first_seen(row_id, outcome, at)
+        if kind == "attempt":
+            self._attempted(delivery, outcome, at, offset)
+        elif kind in _ARRIVALS:
+            self._arrived(delivery, outcome, at, offset)
+        elif kind == "dead_letter":
+            self._end(delivery, DLQ, outcome.reason, at, offset)
+            delivery.last_error = outcome.error or delivery.last_error
+        elif outcome.reason == "superseded" and delivery.status != SUCCESS:
+            self._end(delivery, SKIPPED, outcome.reason, at, offset)
+        delivery.steps += 1
+        self._steps.append((delivery.row, delivery.steps, bytearray(encode(_step_of(outcome, at)))))
+
+    def _first_seen(self, row_id: str, outcome: Outcome, at: int) -> Delivery:
+        project, endpoint = outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
+        delivery = Delivery(row_id, project, endpoint, SKIPPED, at, outcome.event_id or "")
+        delivery.ended_at, delivery.reason = at, outcome.reason
+        if outcome.kind not in _ARRIVALS:
+            _describe(delivery, outcome)
+        return self._deliveries.add(delivery)
+
+    def _arrived(self, delivery: Delivery, outcome: Outcome, at: int, offset: int) -> None:
+        _describe(delivery, outcome)
+        if delivery.status == DLQ:
+            self._letters.close(delivery.id, delivery.endpoint, delivery.event_id, at - 1)
+        if delivery.status != PENDING:
+            _reopen(delivery)
+        if outcome.kind == "parts":
+            delivery.missing_parts = outcome.missing or []
+        elif outcome.kind == "held":
+            delivery.number = None
+            self._join_lane(delivery, HELD, outcome.sequence or 0, at)
+        else:
+            delivery.late = outcome.late or outcome.redrive
+            if outcome.sequence_number:
+                self._join_lane(delivery, QUEUED, offset, at)
+
+    def _attempted(self, delivery: Delivery, outcome: Outcome, at: int, offset: int) -> None:
+        if delivery.status != PENDING:
+            _reopen(delivery)
+            if delivery.number:
+                self._join_lane(delivery, QUEUED, 0, at)  # What is being sent is the head.
+        delivery.attempts, delivery.batch = outcome.attempt or delivery.attempts + 1, outcome.batch
+        delivery.last_attempt_at, delivery.next_attempt_at = at, outcome.next_attempt_at
+        delivery.last_status, delivery.last_error = outcome.status, outcome.error
+        delivered, minute = outcome.result == "delivered", at // MINUTE_MS
+        self._samples.append((delivery.project, minute, activity.DELIVERED if delivered else activity.FAILED))
+        if outcome.duration_ms is not None:
+            self._samples.append((delivery.project, minute, activity.duration_bin(outcome.duration_ms)))
+        if delivered:
+            self._end(delivery, SUCCESS, None, at, offset)
+        elif delivery.stage != FINISHED and not delivery.failing:
+            delivery.failing = True
+            lane = self._lane_of(delivery, at)
+            lane.failing += 1
+            self._review(lane, at)
+
+    def _end(self, delivery: Delivery, status: str, reason: str | None, at: int, offset: int) -> None:
+        self._leave_lane(delivery, at)
+        delivery.status, delivery.reason, delivery.ended_at = status, reason, at
+        delivery.place, delivery.next_attempt_at = offset, None
+
+    def _join_lane(self, delivery: Delivery, stage: int, place: int, at: int) -> None:
+        if delivery.stage == FINISHED:
+            delivery.lane = lane_id(delivery.endpoint, delivery.ordering_key)
+            self._lane_of(delivery, at).depth += 1
+        delivery.stage, delivery.place = stage, place
+
+    def _leave_lane(self, delivery: Delivery, at: int) -> None:
+        if delivery.stage != FINISHED:
+            lane = self._lane_of(delivery, at)
+            lane.depth -= 1
+            lane.failing -= delivery.failing
+            delivery.stage, delivery.failing = FINISHED, False
+            self._review(lane, at)
+
+    def _gap(self, outcome: Outcome, at: int) -> None:
+        project, endpoint = outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
+        lane = self._lane(
+            lane_id(endpoint, outcome.ordering_key), project, endpoint, outcome.ordering_key, at
+        )
+        lane.missing = outcome.missing or []
+        self._review(lane, at)
+
+    def _lane_of(self, delivery: Delivery, at: int) -> Lane:
+        return self._lane(delivery.lane, delivery.project, delivery.endpoint, delivery.ordering_key, at)
+
+    def _lane(self, row_id: str, project: str, endpoint: str, ordering_key: str | None, at: int) -> Lane:
+        return self._lanes.get(row_id) or self._lanes.add(
+            Lane(row_id, project, endpoint, FLOWING, at, ordering_key=ordering_key)
+        )
+
+    def _review(self, lane: Lane, at: int) -> None:
+        status = BLOCKED if lane.failing or lane.missing else FLOWING
+        if status != lane.status:
+            lane.status, lane.at = status, at
+        if status == FLOWING and not lane.depth:
+            self._lanes.drop(lane)
+
+    def _notice(self, outcome: Outcome, at: int) -> None:
+        project, endpoint = outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
+        self._db.execute("INSERT INTO notices VALUES (?, ?, ?, ?)", (project, endpoint, at, encode(outcome)))
+        if outcome.kind == "endpoint_failing":
+            self._db.execute("REPLACE INTO failing VALUES (?, ?)", (endpoint, at))
+        elif outcome.kind == "endpoint_recovered":
+            self._db.execute("DELETE FROM failing WHERE endpoint = ?", (endpoint,))
+
+
+def _describe(delivery: Delivery, outcome: Outcome) -> None:
+    delivery.project = outcome.project_id or delivery.project
+    delivery.event_type = outcome.event_type or delivery.event_type
+    delivery.subscription_id = outcome.subscription_id or delivery.subscription_id
+    delivery.ordering_key = outcome.ordering_key or delivery.ordering_key
+    delivery.sequence = outcome.sequence or delivery.sequence
+    delivery.max_attempts = outcome.max_attempts or delivery.max_attempts
+    delivery.replay = outcome.replay or delivery.replay
+    if outcome.sequence_number is not None:
+        delivery.number = outcome.sequence_number
+    if outcome.version is not None:
+        delivery.version = outcome.version
+    if outcome.source is not None and outcome.source.topic.endswith(".events"):
+        delivery.source = outcome.source.partition, outcome.source.offset
+
+
+def _reopen(delivery: Delivery) -> None:
+    delivery.status, delivery.reason, delivery.ended_at = PENDING, None, 0
+    delivery.attempts, delivery.lane = 0, ""
+
+
+def _step_of(o: Outcome, at: int) -> Step:
+    if o.kind == "attempt":
+        attempt = o.attempt, o.result, o.status, o.duration_ms, o.response, o.error
+        return Step(o.kind, at, None, *attempt, o.batch, o.next_attempt_at)
+    kind = "redriven" if o.redrive and o.kind == "admitted" else o.kind
+    return Step(kind, at, o.sequence_number, error=o.error, reason=o.reason, missing=o.missing)

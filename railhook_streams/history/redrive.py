@@ -1,0 +1,150 @@
+"""Asks the workers, through the retry topic, to send again, to retry now or to give up."""
+
+from collections.abc import Callable, Collection, Iterator
+from itertools import groupby
+from sqlite3 import Connection
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from railhook_streams.core.records import SCHEMA, DeadEvent, DeadLetter, Retry, Source
+from railhook_streams.core.topics import Record, Topics
+from railhook_streams.history import log
+from railhook_streams.history.payloads import original_event
+from railhook_streams.history.rows import RESENT, Delivery, Letter
+from railhook_streams.history.table import LETTERS, Selection
+from railhook_streams.manage.errors import Conflict
+from railhook_streams.manage.fields import View, iso_ms
+from railhook_streams.settings import Settings
+
+MAX_REDRIVE_LETTERS = 1_000_000
+
+
+class Spot(NamedTuple):
+    """A record of the DLQ topic."""
+
+    partition: int
+    offset: int
+    opens_letter: bool
+
+
+class Redriven(View, kw_only=True):
+    redriven: int
+    truncated: int = 0
+    """Too large to have been kept, so left where they are."""
+    remaining: int = 0
+    """Past the limit of one redrive. Asking again takes them."""
+
+
+class Plan(NamedTuple):
+    spots: list[Spot]
+    counts: Redriven
+
+
+def plan_one(db: Connection, letter: Letter) -> Plan:
+    if letter.truncated:
+        raise Conflict(
+            f"The dead letter {letter.id} was too large to keep, so it cannot be redriven. "
+            "Have its producer send the event again."
+        )
+    return Plan(sorted(spots_of(db, letter)), Redriven(redriven=1))
+
+
+def plan_for(db: Connection, delivery: Delivery) -> Plan | None:
+    """None if its body must come from the events topic."""
+    letter = LETTERS.get(db, delivery.id)
+    return plan_one(db, letter) if letter and letter.reason else None
+
+
+def plan_all(db: Connection, selections: list[Selection], ids: Collection[str] | None = None) -> Plan:
+    """In the order in which they died, so that a lane's letters keep their order."""
+    spots: list[Spot] = []
+    counts = Redriven(redriven=0)
+    for letter in _matching(db, selections, ids):
+        if letter.truncated:
+            counts.truncated += 1
+        elif counts.redriven == MAX_REDRIVE_LETTERS:
+            counts.remaining += 1
+        else:
+            counts.redriven += 1
+            spots += spots_of(db, letter)
+    return Plan(sorted(spots), counts)
+
+
+def _matching(db: Connection, selections: list[Selection], ids: Collection[str] | None) -> Iterator[Letter]:
+    for of in selections:
+        if ids is not None:
+            yield from (row for i in set(ids) if (row := LETTERS.get(db, i)) and of.holds(row))
+            continue
+        query, values = LETTERS.row_query(db, of)
+        for row, _ in db.execute(f"{query} ORDER BY at, row", values):
+            yield from LETTERS.where(db, "row = ?", row)
+
+
+def redrive(settings: Settings, plan: Plan, advance: Callable[[int], None] = lambda _: None) -> Redriven:
+    """Produces each letter, unchanged, to the retry topic."""
+    sent = 0
+
+    def lines() -> Iterator[tuple[bytes | None, bytes | None, tuple[()]]]:
+        nonlocal sent
+        for spot, record in read_spots(settings, plan.spots):
+            yield record.key, record.value, ()
+            sent += spot.opens_letter
+            advance(spot.opens_letter)
+
+    log.append(settings, Topics.under(settings.topic_prefix).retry, lines())
+    return msgspec.structs.replace(plan.counts, redriven=sent)
+
+
+def read_spots(settings: Settings, spots: list[Spot]) -> Iterator[tuple[Spot, Record]]:
+    topic = Topics.under(settings.topic_prefix).dlq
+    for partition, some in groupby(spots, key=lambda spot: spot.partition):
+        wanted = {spot.offset: spot for spot in some}
+        for record in log.read(settings, topic, partition, range(min(wanted), max(wanted) + 1)):
+            if spot := wanted.get(record.offset):
+                yield spot, record
+
+
+def resend(settings: Settings, delivery: Delivery) -> Redriven:
+    """Redrives a delivery that has no dead letter, from its record in the events topic."""
+    topics = Topics.under(settings.topic_prefix)
+    event = original_event(settings, delivery)
+    if event is None or event.position is not None or delivery.source is None:
+        raise Conflict(
+            f"The delivery {delivery.id} has no dead letter, and its body is not in one record of "
+            f"{topics.events}. Replay its time range, or have its producer send it again."
+        )
+    letter = DeadLetter(
+        schema=SCHEMA,
+        reason=RESENT,
+        error="An operator asked for it again.",
+        project_id=delivery.project,
+        endpoint_id=delivery.endpoint,
+        delivery_id=delivery.id,
+        event_id=delivery.event_id,
+        sequence_number=delivery.number,
+        failed_at=iso_ms(delivery.ended_at),
+        source=Source(topic=topics.events, partition=delivery.source[0], offset=delivery.source[1]),
+        event=DeadEvent.of(event),
+    )
+    _ask(settings, delivery, letter)
+    return Redriven(redriven=1)
+
+
+def steer(settings: Settings, delivery: Delivery, kind: Literal["retry_now", "abandon"]) -> None:
+    _ask(
+        settings,
+        delivery,
+        Retry(schema=SCHEMA, kind=kind, endpoint_id=delivery.endpoint, delivery_id=delivery.id),
+    )
+
+
+def _ask(settings: Settings, delivery: Delivery, request: DeadLetter | Retry) -> None:
+    record = delivery.endpoint.encode(), msgspec.json.encode(request), ()
+    log.append(settings, Topics.under(settings.topic_prefix).retry, [record])
+
+
+def spots_of(db: Connection, letter: Letter) -> list[Spot]:
+    query = "SELECT partition, dlq_offset FROM letter_records WHERE letter = ? ORDER BY position"
+    found = db.execute(query, (letter.row,))
+    return [Spot(partition, offset, index == 0) for index, (partition, offset) in enumerate(found)]

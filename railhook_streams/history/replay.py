@@ -1,0 +1,202 @@
+"""Copies a time range of the events topic to its end, where each event becomes a new delivery.
+
+One pass counts and a second copies. Producers set the timestamps, which need not rise, so both read
+from the first record in range to where the partition ended when the replay was planned.
+"""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+
+from railhook_streams.core.catalog import type_matches
+from railhook_streams.core.events import ORIGIN_HEADER, REPLAY_HEADER, Event, InvalidEvent, origin, read_event
+from railhook_streams.core.ids import home_partition
+from railhook_streams.core.topics import Headers, Record
+from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.history import log
+from railhook_streams.history.dates import read_range
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_admin
+from railhook_streams.kafka.offsets import end_offsets, start_offsets
+from railhook_streams.kafka.provision import read_layout
+from railhook_streams.manage import endpoints
+from railhook_streams.manage.access import Scope
+from railhook_streams.manage.fields import View, iso_ms
+
+MAX_BODIES_IN_PARTS = 100_000
+REMEMBERED_IDS = 100_000
+PROGRESS_RECORDS = 1000
+
+Advance = Callable[[int], None]
+_Identity = tuple[bytes | None, str | None, str]
+
+
+class Estimate(View, kw_only=True):
+    from_date: str
+    to_date: str
+    estimated_deliveries: int
+    endpoints: int
+    size_bytes: int
+    warning: str | None
+
+
+class Replayed(Estimate, kw_only=True):
+    id: str
+    deliveries_created: int
+
+
+class Replay:
+    def __init__(
+        self,
+        scope: Scope,
+        start: str,
+        end: str,
+        endpoint_id: str | None = None,
+        event_type: str | None = None,
+    ) -> None:
+        settings, catalog, times = scope.manager.settings, scope.catalog, read_range(start, end)
+        audience = [endpoints.find(scope, endpoint_id)] if endpoint_id else catalog.endpoints_of(scope.id)
+        self._patterns = {
+            e.id.encode(): [s.event_type for s in catalog.subscriptions_of(e.id) if s.enabled]
+            for e in audience
+        }
+        removals = filter(None, (catalog.removals.get(endpoint.id) for endpoint in audience))
+        self._erased_ms = {
+            removal.id.encode(): removal.erased_at for removal in removals if removal.erased_at
+        }
+        self._settings, self._event_type = settings, event_type
+        self._from_ms, self._to_ms = times["from_ms"], times["to_ms"]
+        self._topic = scope.manager.topics.events
+        # A body in parts is replayed whole, also if only some of its parts fall in the range.
+        self._margin_ms = round(settings.gap_timeout_s * 1000)
+        self._bodies_in_parts: set[_Identity] = set()
+        admin = new_admin(settings)
+        partitions = read_layout(admin, settings).partitions
+        self._homes = {key: home_partition(key.decode(), partitions) for key in self._patterns}
+        self._spans = self._find_spans(admin)
+        self._warning = self._retention_warning(admin)
+
+    @property
+    def records_to_read(self) -> int:
+        return sum(map(len, self._spans.values()))
+
+    def estimate(self, advance: Advance = lambda _: None) -> Estimate:
+        count = size = 0
+        keys: set[bytes | None] = set()
+        recent: set[_Identity] = set()
+        for record, event in self._candidates(advance):
+            if not self._in_range(record):
+                continue
+            identity = record.key, event.source, event.id
+            seen = recent if event.position is None else self._bodies_in_parts
+            count, size = count + (identity not in seen), size + len(event.body)
+            seen.add(identity)
+            keys.add(record.key)
+            if len(recent) > REMEMBERED_IDS:
+                recent.clear()
+            if len(self._bodies_in_parts) > MAX_BODIES_IN_PARTS:
+                raise RailhookError(
+                    f"The range holds over {MAX_BODIES_IN_PARTS:,} bodies in parts. Shorten it."
+                )
+        return Estimate(
+            from_date=iso_ms(self._from_ms),
+            to_date=iso_ms(self._to_ms),
+            estimated_deliveries=count,
+            endpoints=len(keys),
+            size_bytes=size,
+            warning=self._warning,
+        )
+
+    def run(self, estimate: Estimate, advance: Advance = lambda _: None) -> Replayed:
+        replay_id = str(uuid.uuid4())
+        copies = (
+            (record.key, record.value, _marked(record, replay_id))
+            for record, event in self._candidates(advance)
+            if self._in_range(record)
+            or (event.position and (record.key, event.source, event.id) in self._bodies_in_parts)
+        )
+        if estimate.estimated_deliveries:
+            log.append(self._settings, self._topic, copies)
+        fields = {name: getattr(estimate, name) for name in Estimate.__struct_fields__}
+        return Replayed(**fields, id=replay_id, deliveries_created=estimate.estimated_deliveries)
+
+    def _in_range(self, record: Record, margin_ms: int = 0) -> bool:
+        return self._from_ms - margin_ms <= record.timestamp_ms <= self._to_ms + margin_ms
+
+    def _candidates(self, advance: Advance) -> Iterator[tuple[Record, Event]]:
+        for partition, span in self._spans.items():
+            reported = span.start
+            for record in log.read(self._settings, self._topic, partition, span):
+                if event := self._wanted(record):
+                    yield record, event
+                if record.offset - reported >= PROGRESS_RECORDS:
+                    advance(record.offset - reported)
+                    reported = record.offset
+            advance(span.stop - reported)
+
+    def _wanted(self, record: Record) -> Event | None:
+        key = record.key or b""
+        # A record outside its home partition was forwarded there, and that copy is the one to take.
+        if self._homes.get(key) != record.partition or not self._in_range(record, self._margin_ms):
+            return None
+        if record.timestamp_ms <= self._erased_ms.get(key, -1):
+            return None
+        try:
+            event = read_event(record)
+        except InvalidEvent:
+            return None
+        if event.replay or not type_matches(self._event_type or "**", event.type):
+            return None
+        return event if any(type_matches(p, event.type) for p in self._patterns[key]) else None
+
+    def _find_spans(self, admin: AdminClient) -> dict[int, range]:
+        numbers = sorted(set(self._homes.values()))
+        if not numbers:
+            return {}
+        spec = OffsetSpec.for_timestamp(max(self._from_ms - self._margin_ms, 0))
+        request = {TopicPartition(self._topic, number): spec for number in numbers}
+        try:
+            answers = admin.list_offsets(request, request_timeout=REQUEST_TIMEOUT_S)
+            firsts = {tp.partition: answer.result().offset for tp, answer in answers.items()}
+        except KafkaException as error:
+            raise KafkaUnavailable(f"Kafka did not search {self._topic}: {error.args[0].str()}") from None
+        ends = end_offsets(admin, [(self._topic, number) for number in numbers])
+        return {n: range(firsts[n], ends[self._topic, n]) for n in numbers if firsts[n] >= 0}
+
+    def _retention_warning(self, admin: AdminClient) -> str | None:
+        kept_from_ms = max(self._retention_start_ms(admin), self._trimmed_to_ms(admin))
+        if self._from_ms >= kept_from_ms:
+            return None
+        return (
+            f"The range is older than the retention of {self._topic}: "
+            f"events from before {iso_ms(kept_from_ms)} may be gone, and cannot be replayed."
+        )
+
+    def _retention_start_ms(self, admin: AdminClient) -> int:
+        resource = ConfigResource("topic", self._topic)
+        with suppress(KafkaException):  # Without the right to ask, the log's own start must do.
+            config = admin.describe_configs([resource], request_timeout=REQUEST_TIMEOUT_S)[resource].result()
+            if (retention_ms := int(config["retention.ms"].value)) >= 0:
+                return round(time.time() * 1000) - retention_ms
+        return 0
+
+    def _trimmed_to_ms(self, admin: AdminClient) -> int:
+        """The time of the first record left, on the partition that has lost most."""
+        starts = start_offsets(admin, {(self._topic, number) for number in self._homes.values()})
+        times = [0]
+        for (_, number), start in starts.items():
+            if start and (span := self._spans.get(number)) and span.start == start:
+                first = next(log.read(self._settings, self._topic, number, span), None)
+                times.append(first.timestamp_ms if first else 0)
+        return max(times)
+
+
+def _marked(record: Record, replay_id: str) -> Headers:
+    """The origin stays, because an event without an id is named for it."""
+    kept = [
+        (n, value) for n, value in record.headers or () if n.lower() not in (ORIGIN_HEADER, REPLAY_HEADER)
+    ]
+    return [*kept, (ORIGIN_HEADER, origin(record)), (REPLAY_HEADER, replay_id.encode())]

@@ -1,0 +1,164 @@
+"""Every change to history. Rows and the offsets that they came from commit together."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from sqlite3 import Connection
+from typing import NamedTuple
+
+import msgspec
+
+from railhook_streams.core.records import DeadLetter, Outcome
+from railhook_streams.core.topics import Record, Topics
+from railhook_streams.history import activity
+from railhook_streams.history.database import Database
+from railhook_streams.history.dates import unix_ms
+from railhook_streams.history.letters import LetterFold
+from railhook_streams.history.outcomes import OutcomeFold
+from railhook_streams.history.rows import DLQ, NO_PROJECT, RESENT, SKIPPED, SUCCESS, letter_id
+from railhook_streams.kafka.offsets import Offsets
+
+FORGET_ROWS = 5000
+"""How many rows one transaction may delete, so that intake and shutdown do not wait long for it."""
+
+log = logging.getLogger(__name__)
+
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
+_decode_letter = msgspec.json.Decoder(DeadLetter).decode
+_UNREADABLE = (ValueError, OverflowError, RecursionError)
+
+
+class _Change(NamedTuple):
+    db: Connection
+    outcomes: OutcomeFold
+    letters: LetterFold
+
+
+class Store:
+    def __init__(self, database: Database, topics: Topics) -> None:
+        self.database = database
+        self._topics = topics
+        self.erased: dict[str, int] = {}
+
+    def resume(self, topic_ids: Mapping[str, str], starts: Offsets, ends: Offsets) -> Offsets:
+        """Where to read on from. Starts afresh if what is stored cannot be continued."""
+        if why := self._discontinuity(topic_ids, starts, ends):
+            self.database.reset(why)
+        with self.database.write() as db:
+            db.executemany(
+                "INSERT OR IGNORE INTO positions VALUES (?, ?, ?, ?)",
+                [(topic, number, topic_ids[topic], start) for (topic, number), start in starts.items()],
+            )
+            self.erased = dict(db.execute("SELECT endpoint, through FROM erasures"))
+            stored = db.execute("SELECT topic, partition, next_offset FROM positions")
+            return {(topic, number): max(offset, starts[topic, number]) for topic, number, offset in stored}
+
+    def take(self, records: Sequence[Record], positions: Offsets) -> None:
+        outcomes = []
+        with self._change() as change:
+            for record in records:
+                try:
+                    if record.topic != self._topics.outcomes:
+                        self._take_letter(change.letters, record)
+                        continue
+                    outcome = _decode_outcome(record.value or b"")
+                    at = unix_ms(outcome.at)
+                    if at > self.erased.get(outcome.endpoint_id or "", 0):
+                        outcomes.append((outcome, at, record.offset))
+                except _UNREADABLE as error:
+                    if record.topic != self._topics.retry:  # Most of its records are not redrives.
+                        place = f"{record.topic}/{record.partition}/{record.offset}"
+                        log.warning("History ignores the unreadable record %s: %s", place, error)
+            change.outcomes.take(outcomes)
+            change.db.executemany(
+                "UPDATE positions SET next_offset = ? WHERE topic = ? AND partition = ?",
+                [(offset, *partition) for partition, offset in positions.items()],
+            )
+
+    def erase(self, endpoint_id: str, through_ms: int) -> bool:
+        """Drops some of what the endpoint had up to that time. True once all of it is gone."""
+        if self.erased.get(endpoint_id) == through_ms:
+            return True
+        condition, values = "endpoint = ? AND at <= ?", (endpoint_id, through_ms)
+        with self._change() as (db, outcomes, letters):
+            deliveries = _some_ids(db, "deliveries", condition, *values)
+            dead = _some_ids(db, "letters", condition, *values)
+            outcomes.forget(deliveries, through_ms)
+            for row_id in dead:
+                letters.forget(row_id)
+            if deliveries or dead:
+                return False
+            lanes = db.execute(f"SELECT id FROM lanes WHERE {condition}", values).fetchall()
+            outcomes.forget_gaps([row_id for (row_id,) in lanes], through_ms)
+            db.execute(f"DELETE FROM notices WHERE {condition}", values)
+            db.execute("DELETE FROM failing WHERE endpoint = ? AND since <= ?", values)
+            db.execute("REPLACE INTO erasures VALUES (?, ?)", values)
+        self.erased[endpoint_id] = through_ms
+        self.database.scrub()
+        return True
+
+    def expire(self, before_ms: int, starts: Offsets) -> bool:
+        """Drops some of what ended before that time or has left the DLQ topic. True once all is gone."""
+        left = FORGET_ROWS
+        condition = "project = ? AND status IN (?, ?, ?) AND at < ? AND ended_at < ?"
+        with self._change() as (db, outcomes, letters):
+            for project in _projects(db, "deliveries"):
+                ended = project, SUCCESS, DLQ, SKIPPED, before_ms, before_ms
+                old = _some_ids(db, "deliveries", condition, *ended, limit=left)
+                outcomes.forget(old, before_ms)
+                left -= len(old)
+            for (topic, partition), start in starts.items():
+                if topic == self._topics.dlq:
+                    left -= letters.forget_records(partition, start, left)
+            for project in _projects(db, "activity"):
+                activity.forget(db, project, before_ms)
+            for project in _projects(db, "notices"):
+                db.execute("DELETE FROM notices WHERE project = ? AND at < ?", (project, before_ms))
+        return left > 0
+
+    @contextmanager
+    def _change(self) -> Iterator[_Change]:
+        with self.database.write() as db:
+            letters = LetterFold(db)
+            outcomes = OutcomeFold(db, letters, self.erased)
+            yield _Change(db, outcomes, letters)
+            outcomes.save()
+            letters.save()
+
+    def _take_letter(self, letters: LetterFold, record: Record) -> None:
+        dead = _decode_letter(record.value or b"")
+        at = unix_ms(dead.failed_at)
+        if at <= self.erased.get(dead.endpoint_id or "", 0):
+            return
+        if record.topic == self._topics.dlq:
+            letters.died(dead, at, record)
+        elif not dead.truncated and dead.reason != RESENT:
+            letters.close(letter_id(dead), dead.endpoint_id, dead.event_id, at)
+
+    def _discontinuity(self, topic_ids: Mapping[str, str], starts: Offsets, ends: Offsets) -> str | None:
+        if not self.database.path.exists():
+            return "its file was deleted"
+        with self.database.read() as db:
+            stored = db.execute("SELECT topic, partition, topic_id, next_offset FROM positions").fetchall()
+        for topic, partition, topic_id, offset in stored:
+            if topic_ids.get(topic) != topic_id or offset > ends.get((topic, partition), -1):
+                return f"{topic} is not the topic that it was read from"
+            if topic == self._topics.outcomes and offset < starts[topic, partition]:
+                # Deliveries that ended in the part that is gone would be pending for ever.
+                return f"retention removed records of {topic} before they were read"
+        return None
+
+
+def _some_ids(
+    db: Connection, table: str, condition: str, *values: object, limit: int = FORGET_ROWS
+) -> list[str]:
+    found = db.execute(f"SELECT id FROM {table} WHERE {condition} LIMIT ?", (*values, limit))
+    return [row_id for (row_id,) in found]
+
+
+def _projects(db: Connection, table: str) -> Iterator[str]:
+    """Hops along the index, where DISTINCT would read all of it."""
+    project: str | None = NO_PROJECT
+    while project is not None:
+        yield project
+        (project,) = db.execute(f"SELECT min(project) FROM {table} WHERE project > ?", (project,)).fetchone()

@@ -1,0 +1,45 @@
+"""Counts kept beside the rows, so that counting a million costs what counting a hundred does."""
+
+from collections import Counter
+from collections.abc import Iterable
+from sqlite3 import Connection
+
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+
+Mark = tuple[str, str, str, int]
+"""The project, endpoint, status and minute under which a row is counted."""
+
+_WHERE = "name = ? AND project = ? AND endpoint = ? AND width_ms = ?"
+
+
+def adjust(db: Connection, name: str, added: Iterable[Mark], removed: Iterable[Mark]) -> None:
+    by_minute = Counter(added)
+    by_minute.subtract(Counter(removed))
+    changes: Counter[tuple[str, str, str, int, str, int]] = Counter()
+    for (project, endpoint, status, minute), n in by_minute.items():
+        for scope in {endpoint, ""} if n else ():
+            changes[name, project, scope, MINUTE_MS, status, minute] += n
+            changes[name, project, scope, HOUR_MS, status, minute // 60] += n
+    db.executemany(
+        "INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n",
+        [(*key, n) for key, n in changes.items() if n],
+    )
+    db.executemany(
+        f"DELETE FROM tallies WHERE {_WHERE} AND status = ? AND bucket = ? AND n = 0",
+        [key for key, n in changes.items() if n < 0],
+    )
+
+
+def before_minute(db: Connection, name: str, project: str, endpoint: str, status: str, minute: int) -> int:
+    query = f"SELECT total(n) FROM tallies WHERE {_WHERE} AND status = ? AND bucket >= ? AND bucket < ?"
+    hour = minute // 60
+    return sum(
+        int(db.execute(query, (name, project, endpoint, width_ms, status, low, high)).fetchone()[0])
+        for width_ms, low, high in ((HOUR_MS, 0, hour), (MINUTE_MS, hour * 60, minute))
+    )
+
+
+def statuses(db: Connection, name: str, project: str, endpoint: str) -> list[str]:
+    query = f"SELECT DISTINCT status FROM tallies WHERE {_WHERE}"
+    return [status for (status,) in db.execute(query, (name, project, endpoint, HOUR_MS))]

@@ -1,0 +1,55 @@
+"""Outcomes as sentences, so that the API, the commands and the dashboard say the same."""
+
+from railhook_streams.core.records import Outcome, spell_ranges
+from railhook_streams.history.rows import Step
+
+_SKIPS = {
+    "duplicate": "Skipped a duplicate: this id had just been seen.",
+    "filtered": "Skipped: no subscription wants this type.",
+    "superseded": "Superseded by a higher version, and not sent.",
+    "pending": "Ignored a redrive: the delivery was still pending.",
+}
+
+
+def step_sentence(step: Step) -> str:
+    match step.kind:
+        case "admitted":
+            return f"Joined its lane as number {step.number}." if step.number else "Admitted, unordered."
+        case "redriven":
+            return "Redriven, with fresh attempts."
+        case "held":
+            return "Held until the lower sequence values arrive."
+        case "parts":
+            return (
+                f"Waiting for parts {spell_ranges(step.missing)}." if step.missing else "All parts arrived."
+            )
+        case "attempt":
+            return _attempt_sentence(step)
+        case "dead_letter":
+            return f"Dead-lettered as {step.reason}" + (f": {step.error}" if step.error else ".")
+        case _:
+            return _SKIPS.get(step.reason or "", f"Skipped as {step.reason}.")
+
+
+def _attempt_sentence(step: Step) -> str:
+    verb = "delivered" if step.result == "delivered" else "failed"
+    batch = f", in a batch of {step.batch}" if step.batch else ""
+    took = "" if step.duration_ms is None else f" after {step.duration_ms} ms"
+    return f"Attempt {step.attempt} {verb}{batch}: {step.error or f'HTTP {step.status}'}{took}."
+
+
+def notice_sentence(outcome: Outcome) -> str:
+    missing = spell_ranges(outcome.missing or [])
+    match outcome.kind:
+        case "gap_timeout":
+            lane = f" for the key {outcome.ordering_key}" if outcome.ordering_key else ""
+            return f"Stopped waiting for sequence {missing}{lane}."
+        case "endpoint_failing":
+            return "Began failing: its deliveries are deferred while it is probed."
+        case "endpoint_recovered":
+            return "Recovered."
+        case "endpoint_disabled":
+            return "Answered 410 Gone, and was disabled."
+        case _:
+            where = f" of {outcome.source.topic}/{outcome.source.partition}" if outcome.source else ""
+            return f"Retention removed offsets {missing}{where} before they were read."
