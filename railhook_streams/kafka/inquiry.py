@@ -16,7 +16,7 @@ from railhook_streams.kafka.clients import new_admin
 from railhook_streams.settings import Settings
 
 _REFUSALS = {
-    r"SASL authentication error": (
+    r"SASL authentication error(?!.*Local: )": (
         "refused the password of {user!r}. Check KAFKA_SASL_USERNAME, KAFKA_SASL_PASSWORD and "
         "KAFKA_SASL_MECHANISM."
     ),

@@ -1,0 +1,52 @@
+"""`make install-test`. Builds two environments from the package index, so it is not in the suite.
+
+Both are made from the last commit.
+"""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, free_port
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def run(*command):
+    subprocess.run(command, check=True)
+
+
+def wheel(folder):
+    run("git", "clone", "--quiet", ROOT, folder / "clone")
+    run(sys.executable, "-m", "build", "--outdir", folder / "dist", folder / "clone")
+    return next((folder / "dist").glob("*.whl"))
+
+
+def git_url(_folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.fixture(scope="module", params=[wheel, git_url])
+def scripts(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    run(sys.executable, "-m", "venv", folder / "venv")
+    run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", request.param(folder))
+    return folder / "venv/bin"
+
+
+@pytest.mark.parametrize("command", ["railhook-streams worker", "faust -A railhook_streams.agents worker"])
+def test_an_installed_worker_delivers(scripts, command, stack, receiver, tmp_path):
+    script, *arguments = command.split()
+    port = free_port()
+    words = [scripts / script, *arguments, "--web-port", port]
+    stack.serve(words, port, "/readyz", name="worker", cwd=tmp_path, PYTHONPATH="")
+    stack.send(stack.add_endpoint(receiver.url()), data=b'{"total": 1.10}')
+    assert receiver.wait_delivered(1)[0].body == b'{"total": 1.10}'
+
+
+def test_an_installed_api_serves_its_dashboard(scripts, stack, tmp_path):
+    port = free_port()
+    command = [scripts / "railhook-streams", "api", "--port", port]
+    status, page = stack.serve(command, port, "/healthz", name="api", cwd=tmp_path, PYTHONPATH="").get("/")
+    assert (status, "<html" in page) == (200, True)
