@@ -36,7 +36,7 @@ def _adapted(connection: Any, statement: str) -> Any:
         return _PARAMETER.sub(r"%(\1)s", statement)
     if "sqlite3" in libraries and hasattr(connection, "commit"):
         mode = getattr(connection, "autocommit", -1)  # From Python 3.12; -1 defers to isolation_level.
-        autocommit = connection.isolation_level is None if mode == -1 else mode
+        autocommit = connection.isolation_level is None if mode == -1 else bool(mode)
         _refuse_if(autocommit and not connection.in_transaction)
         return statement
     raise TypeError(

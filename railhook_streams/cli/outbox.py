@@ -1,0 +1,73 @@
+"""`railhook-streams outbox`: the table's SQL, and the relay."""
+
+import signal
+import threading
+from importlib.util import find_spec
+
+import click
+
+from railhook_streams import logs
+from railhook_streams.errors import RailhookError
+from railhook_streams.outbox import SCHEMA
+from railhook_streams.settings import Settings
+
+
+@click.group()
+def outbox() -> None:
+    """Relay events from a PostgreSQL outbox table.
+
+    \b
+    Example:
+      railhook-streams outbox schema | psql "$OUTBOX_DATABASE_URL"
+      railhook-streams outbox relay
+    """
+
+
+@outbox.command()
+def schema() -> None:
+    """Print the SQL that creates the table. It is safe to run twice."""
+    click.echo(SCHEMA, nl=False)
+
+
+@outbox.command()
+@click.option(
+    "--mode",
+    type=click.Choice(["poll", "cdc"], case_sensitive=False),
+    default="poll",
+    show_default=True,
+    help="Read the table, or the write-ahead log.",
+)
+@click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics on this port.")
+@click.option(
+    "--takeover-seconds",
+    type=click.IntRange(2, 600),
+    default=10,
+    show_default=True,
+    help="How long this relay may be silent before another takes its work.",
+)
+def relay(mode: str, metrics_port: int | None, takeover_seconds: int) -> None:
+    """Publish the rows in OUTBOX_DATABASE_URL to Kafka.
+
+    Run as many relays as you like: one is active and the others stand by.
+    """
+    if not find_spec("psycopg"):
+        raise RailhookError("The relay needs psycopg. Run: pip install 'railhook-streams[outbox]'")
+    from prometheus_client import start_http_server
+
+    from railhook_streams.outbox.relay import Relay
+
+    settings = Settings.from_env()
+    logs.configure(settings)
+    running = Relay(settings, mode, takeover_seconds)
+    if metrics_port:
+        try:
+            start_http_server(metrics_port, settings.bind_host, running.metrics.registry)
+        except OSError as error:
+            raise RailhookError(
+                f"Cannot listen on {settings.bind_host}:{metrics_port}: {error.strerror}. "
+                "Choose another --metrics-port or RAILHOOK_BIND_HOST."
+            ) from None
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # From a thread, since the signal may interrupt this one while it holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=running.stop.set).start())
+    running.run()

@@ -1,0 +1,128 @@
+"""Publishes rows in Kafka transactions, which lets a relay shut out the one before it."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException
+
+from railhook_streams.core.config import ID
+from railhook_streams.core.events import MAX_ASSEMBLED_BYTES
+from railhook_streams.core.topics import Topics
+from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.kafka.acls import Acl, missing_acls
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_producer
+from railhook_streams.kafka.provision import ensure_topics
+from railhook_streams.outbox.database import Outbox
+from railhook_streams.outbox.table import Row
+from railhook_streams.producer import BadEvent, EventOptions, event_records
+from railhook_streams.settings import Settings
+
+FENCE_TRIES = 10
+
+_TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
+
+
+class TooLarge(Exception):
+    """The topic takes less than was sent. Nothing of it was published."""
+
+
+class Outgoing(NamedTuple):
+    row: Row
+    key: str
+    records: list[tuple[bytes, Any]]
+
+
+def outgoing(row: Row) -> Outgoing:
+    """Raises BadEvent for a row that could never be delivered."""
+    key = row.endpoint_id or row.project_id or ""
+    if not ID.fullmatch(key):
+        raise BadEvent(f"{key[:200]!r} is not the id of an endpoint or a project.")
+    if row.payload is None:
+        raise BadEvent(f"The payload is over the limit of {MAX_ASSEMBLED_BYTES} bytes.")
+    options = EventOptions(
+        id=row.event_id,
+        ordering_key=row.ordering_key,
+        version=row.version,
+        idempotency_key=row.idempotency_key,
+        content_type=row.content_type,
+        traceparent=row.traceparent,
+    )
+    return Outgoing(row, key, event_records(row.type, row.payload, options)[1])
+
+
+class Publisher:
+    """Good until its first failure. Kafka's errors come out as KafkaUnavailable, unless they will last."""
+
+    def __init__(self, settings: Settings, outbox: Outbox, timeout_s: float) -> None:
+        self._settings, self._timeout_s = settings, timeout_s
+        self._topics = Topics.under(settings.topic_prefix)
+        self._id = f"{settings.topic_prefix}.outbox.{outbox.cluster}.{outbox.digest}"
+        self._failures: set[int] = set()
+        config = {
+            "transactional.id": self._id,
+            # Workers cannot read past an open transaction, so a dead relay's must not last.
+            "transaction.timeout.ms": int(timeout_s * 1000),
+            "retry.backoff.ms": 10,
+            "on_delivery": partial(_note, self._failures),
+        }
+        self._kafka = new_producer(settings, config)
+
+    def find_topics(self) -> None:
+        ensure_topics(self._settings, "relay")
+        try:
+            for topic in (self._topics.events, self._topics.publish):
+                self._kafka.list_topics(topic, REQUEST_TIMEOUT_S)  # Or the first row waits a second for this.
+        except KafkaException as error:
+            raise self._explained(error.args[0]) from None
+
+    def fence(self, meanwhile: Callable[[], None]) -> None:
+        """Once this returns, Kafka takes nothing more from any earlier relay of this outbox."""
+        for tries_left in reversed(range(FENCE_TRIES)):
+            try:
+                self._kafka.init_transactions(self._timeout_s / 3)
+                return
+            except KafkaException as error:
+                if not (tries_left and error.args[0].retriable()):
+                    raise self._explained(error.args[0]) from None
+            meanwhile()
+
+    def publish(self, events: Iterable[Outgoing]) -> None:
+        """Returns once Kafka has acknowledged them all."""
+        self._failures.clear()
+        try:
+            self._kafka.begin_transaction()
+            for row, key, records in events:
+                topic = self._topics.events if row.endpoint_id else self._topics.publish
+                for value, headers in records:
+                    self._kafka.produce(topic, value, key, headers=headers)
+            self._kafka.commit_transaction(self._timeout_s)
+        except KafkaException as error:
+            raise self._aborted(error.args[0]) from None
+
+    def serve_logs(self) -> None:
+        with suppress(KafkaException):  # The next call that matters fails too.
+            self._kafka.poll(0)
+
+    def close(self) -> None:
+        self.serve_logs()
+        del self._kafka
+
+    def _aborted(self, error: KafkaError) -> Exception:
+        with suppress(KafkaException):
+            self._kafka.abort_transaction(self._timeout_s)
+            if self._failures & _TOO_LARGE:
+                return TooLarge()
+        return self._explained(error)
+
+    def _explained(self, error: KafkaError) -> RailhookError:
+        if error.code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
+            return missing_acls(self._settings, [Acl("Write", "transactional-id", self._id)])
+        return KafkaUnavailable(f"Kafka at {self._settings.bootstrap_servers}: {error.str()}")
+
+
+def _note(failures: set[int], error: KafkaError | None, _: object) -> None:
+    # Once a record has failed, later calls say only that the transaction has, and not why.
+    if error is not None:
+        failures.add(error.code())

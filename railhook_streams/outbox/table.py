@@ -1,0 +1,90 @@
+"""What a relay reads from the outbox table, and writes to it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from railhook_streams.core.events import MAX_ASSEMBLED_BYTES
+from railhook_streams.outbox.database import Connection
+
+BATCH_ROWS = 1000
+BATCH_BYTES = 8 * 1024 * 1024
+CLEANUP_ROWS = 2 * BATCH_ROWS
+MAX_ERROR_CHARS = 1000
+
+WAITING = "sent_at IS NULL AND error IS NULL"
+
+_LANE = "concat(endpoint_id, '/', project_id, '/', ordering_key)"
+
+
+class Row(NamedTuple):
+    id: int
+    project_id: str | None
+    endpoint_id: str | None
+    type: str
+    event_id: str
+    ordering_key: str | None
+    version: int | None
+    idempotency_key: str | None
+    content_type: str | None
+    traceparent: str | None
+    payload: bytes | None
+    """None if it is over the limit, and so was left where it is."""
+
+
+_LOCK = f"""
+SELECT {WAITING}, {", ".join(Row._fields[:-1])},
+       CASE WHEN octet_length(payload) <= {MAX_ASSEMBLED_BYTES} THEN convert_to(payload, 'UTF8') END
+FROM railhook_outbox WHERE id = ANY(%s::bigint[]) FOR UPDATE
+"""
+
+
+def oldest_waiting(connection: Connection, except_lanes: Iterable[str] = ()) -> dict[int, str]:
+    """A batch of ids in order, each with its lane. There is no cursor, since ids commit out of order."""
+    found = connection.execute(
+        f"SELECT id, {_LANE}, octet_length(payload) FROM railhook_outbox "
+        f"WHERE {WAITING} AND {_LANE} <> ALL(%s::text[]) ORDER BY id NULLS FIRST LIMIT {BATCH_ROWS}",
+        [list(except_lanes)],
+    )
+    lanes, room = {}, BATCH_BYTES
+    for id, lane, size in found.fetchall():
+        lanes[id] = lane
+        room -= size
+        if room <= 0:
+            break
+    return lanes
+
+
+def lock(connection: Connection, ids: Iterable[int], *, skip_locked: bool = False) -> dict[int, Row | None]:
+    """The rows that could be locked, with None for those that no longer wait."""
+    found = connection.execute(_LOCK + ("SKIP LOCKED" if skip_locked else ""), [_array(ids)], binary=True)
+    return {row[1]: Row._make(row[1:]) if row[0] else None for row in found.fetchall()}
+
+
+def mark_sent(connection: Connection, rows: Sequence[Row]) -> None:
+    connection.execute(
+        "UPDATE railhook_outbox SET sent_at = clock_timestamp() WHERE id = ANY(%s::bigint[])",
+        [_array(row.id for row in rows)],
+    )
+
+
+def set_aside(connection: Connection, row: Row, error: str) -> None:
+    printable = error.encode("ascii", "backslashreplace").decode()  # Fits a database of any encoding.
+    connection.execute(
+        "UPDATE railhook_outbox SET error = %s WHERE id = %s", [printable[:MAX_ERROR_CHARS], row.id]
+    )
+
+
+def delete_old(connection: Connection, retention_hours: float) -> bool:
+    """Deletes one small batch of sent rows, and tells whether more may be due."""
+    deleted = connection.execute(
+        "DELETE FROM railhook_outbox WHERE id = ANY(ARRAY("
+        "  SELECT id FROM railhook_outbox WHERE sent_at < now() - %s * interval '1 hour'"
+        f" ORDER BY sent_at LIMIT {CLEANUP_ROWS} FOR UPDATE SKIP LOCKED))",
+        [retention_hours],
+    )
+    return deleted.rowcount == CLEANUP_ROWS
+
+
+def _array(ids: Iterable[int]) -> str:
+    # psycopg's own dumping of a list costs more than the query does.
+    return "{" + ",".join(map(str, ids)) + "}"

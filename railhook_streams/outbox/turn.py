@@ -1,0 +1,132 @@
+"""One relay's turn at being the only one that publishes.
+
+Order rests on three steps, always in this sequence:
+
+1. Take the outbox's advisory lock. Postgres frees it when the session ends, and ends the session of a
+   relay that has been silent for the takeover time.
+2. Fence the relays that came before, in Kafka.
+3. Read rows through the session that holds the lock, publish them, and only then mark them.
+
+A relay that thaws after step 3 has rows, but is fenced. One that thaws before step 2 may fence its
+successor, which just starts again; but its session is gone, so it reads nothing. Any failure ends the turn.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from railhook_streams.outbox import table
+from railhook_streams.outbox.database import Connection, Database, Outbox, one_value
+from railhook_streams.outbox.metrics import Metrics
+from railhook_streams.outbox.publisher import Outgoing, Publisher, TooLarge, outgoing
+from railhook_streams.outbox.table import Row
+from railhook_streams.producer import BadEvent
+
+CLEANUP_EVERY_S = 10.0
+LOCK_CLASS = 0x7261696C  # "rail"
+
+log = logging.getLogger(__name__)
+
+# A session that is stuck sending rows to a frozen relay is not idle, so no timeout of its own ends it.
+_EVICT = """
+SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND (classid::int, objid::int, objsubid) = (%s, %s, 2)
+  AND datname = current_database() AND usename = session_user
+  AND wait_event = 'ClientWrite' AND state_change < now() - %s * interval '1 second'
+"""
+
+
+class Stopped(Exception):
+    """The relay was asked to stop, and holds no unmarked batch."""
+
+
+def session_settings(takeover_s: float) -> dict[str, object]:
+    limits = ("idle_session_timeout", "idle_in_transaction_session_timeout", "lock_timeout")
+    return dict.fromkeys(limits, int(takeover_s * 1000)) | {
+        "statement_timeout": 0,
+        "default_transaction_isolation": "read committed",
+        # The number of waiting rows swings faster than statistics follow. Every query has its index.
+        "enable_seqscan": "off",
+        "enable_bitmapscan": "off",
+        "jit": "off",
+    }
+
+
+@dataclass(kw_only=True)
+class Turn:
+    database: Database
+    connection: Connection
+    outbox: Outbox
+    publisher: Publisher
+    metrics: Metrics
+    stop: threading.Event
+    takeover_s: float
+    retention_hours: float
+    _cleanup_at: float = field(default=0.0, init=False)
+
+    @property
+    def pause_s(self) -> float:
+        """The longest that a relay waits for anything before it calls `tick`."""
+        return 0.0 if time.monotonic() >= self._cleanup_at else min(1.0, self.takeover_s / 4)
+
+    def begin(self) -> None:
+        lock = LOCK_CLASS, int(self.outbox.digest[:7], 16)
+        announced = False
+        while not one_value(self.connection, "SELECT pg_try_advisory_lock(%s::int, %s::int)", *lock):
+            if not announced:
+                log.info("Standing by: another relay is active.")
+                announced = True
+            self.connection.execute(_EVICT, [*lock, self.takeover_s])
+            self.publisher.serve_logs()
+            if self.stop.wait(min(1.0, self.takeover_s / 4)):
+                raise Stopped
+        self.publisher.fence(meanwhile=self.keep_alive)
+
+    def keep_alive(self) -> None:
+        if self.stop.is_set():
+            raise Stopped
+        self.connection.execute("SELECT 1")
+
+    def tick(self) -> None:
+        """Called between batches."""
+        if self.stop.is_set():
+            raise Stopped
+        self.publisher.serve_logs()
+        if time.monotonic() >= self._cleanup_at and not table.delete_old(
+            self.connection, self.retention_hours
+        ):
+            self._cleanup_at = time.monotonic() + CLEANUP_EVERY_S
+
+    def send(self, rows: Sequence[Row]) -> None:
+        """Called in the transaction that locked the rows."""
+        events = []
+        for row in rows:
+            try:
+                events.append(outgoing(row))
+            except BadEvent as fault:
+                self._set_aside(row, str(fault))
+        if events:
+            self._publish(events)
+
+    def _publish(self, events: list[Outgoing]) -> None:
+        try:
+            self.publisher.publish(events)
+        except TooLarge:
+            self._find_too_large(events)
+        else:
+            table.mark_sent(self.connection, [event.row for event in events])
+            self.metrics.published.inc(len(events))
+
+    def _find_too_large(self, events: list[Outgoing]) -> None:
+        if half := len(events) // 2:
+            self.connection.execute("SELECT 1")  # The search may outlast the takeover time.
+            self._publish(events[:half])
+            self._publish(events[half:])
+        else:
+            self._set_aside(events[0].row, "Kafka refused it as too large for the topic's max.message.bytes.")
+
+    def _set_aside(self, row: Row, error: str) -> None:
+        table.set_aside(self.connection, row, error)
+        log.error("Set aside row %d: %s", row.id, error, extra={"event_id": row.event_id[:200]})
