@@ -1,0 +1,125 @@
+"""What arrives at the receiver."""
+
+import base64
+import json
+
+import pytest
+
+from railhook_streams.core.config import Secret
+from railhook_streams.core.exchange import AddressRefused, Answered, Deferred
+from railhook_streams.errors import RailhookError
+from railhook_streams.http.headers import check_custom_headers
+from railhook_streams.http.urls import split_password
+from tests.http.wire import SECRET, request
+
+LOGIN = "Basic " + base64.b64encode(b"user:p@ss").decode()
+
+
+def with_login(server, **fields):
+    url, password = split_password(server.url(host="user:p%40ss@127.0.0.1"))
+    return request(url, url_password=Secret(password), **fields)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        r'{"z":1, "a":1152921506151679042123,"d":1.10,"e":1e400,"s":"é\u0000"}'.encode(),
+        b"",
+        bytes(range(256)) * 65_536,
+    ],
+    ids=["json", "empty", "16 MiB"],
+)
+async def test_the_body_arrives_byte_for_byte(serve, sender, body):
+    server = await serve()
+    assert await sender.send(request(server.url(), body)) == Answered(200, "ok")
+    assert [seen.body for seen in server.seen] == [body]
+
+
+@pytest.mark.parametrize("path", ["/a%3Ab?sp=%2Frun&sig=x%2B%3D", "/a/./../%2f//b;c?[x]=|&%b"])
+async def test_the_url_arrives_unchanged(serve, sender, path):
+    server = await serve()
+    await sender.send(request(server.url(path)))
+    assert server.seen[0][:2] == ("POST", path)
+
+
+async def test_an_international_host_is_punycoded(serve, sender, dns):
+    dns["xn--bcher-kva.test"] = ["127.0.0.1"]
+    server = await serve()
+    await sender.send(request(server.url(host="bücher.test")))
+    assert server.seen[0].headers["Host"] == f"xn--bcher-kva.test:{server.port}"
+    assert server.seen[0].headers["User-Agent"].startswith("railhook-streams/")
+
+
+@pytest.mark.parametrize("host", ["a..test", "a" * 64 + ".test"])
+async def test_a_stored_url_that_cannot_be_dialled_is_refused_clearly(sender, host):
+    reply = await sender.send(request(f"http://{host}/"))
+    assert isinstance(reply, AddressRefused) and "not a valid name" in reply.error
+
+
+async def test_a_login_in_the_url_becomes_basic_auth(serve, sender):
+    server = await serve()
+    await sender.send(with_login(server))
+    assert server.seen[0].headers["Authorization"] == LOGIN
+    assert server.seen[0].headers["Host"] == f"127.0.0.1:{server.port}"
+
+
+async def test_secrets_that_a_receiver_echoes_are_masked(serve, sender):
+    echo = f"{LOGIN}, p@ss, {SECRET}, Bearer token-of-ours".encode()
+    server = await serve(b"HTTP/1.1 401 No\r\nContent-Length: %d\r\n\r\n%b" % (len(echo), echo))
+    reply = await sender.send(with_login(server, custom_headers=Secret('{"X-Key": "Bearer token-of-ours"}')))
+    assert reply.snippet.replace("*", "") == "Basic , , , Bearer "
+
+
+async def test_redirects_and_cookies_are_ignored(serve, sender):
+    server = await serve(b"HTTP/1.1 307 Go\r\nLocation: /b\r\nSet-Cookie: a=b\r\nContent-Length: 0\r\n\r\n")
+    assert [await sender.send(request(server.url("/a"))) for _ in range(2)] == [Answered(307)] * 2
+    assert [(seen.path, "Cookie" in seen.headers) for seen in server.seen] == [("/a", False)] * 2
+
+
+@pytest.mark.parametrize(
+    ("value", "arrives"),
+    [("a b%20", "a b%20"), ("a\r\nX-Evil: 1", "a%0D%0AX-Evil: 1"), ("a\nb", "a%0Ab"), ("é", "%C3%A9")],
+)
+async def test_a_header_value_stays_text(serve, sender, value, arrives):
+    server = await serve()
+    await sender.send(request(server.url(), headers=[("X-Event-Id", value)]))
+    assert server.seen[0].headers["X-Event-Id"] == arrives
+    assert "X-Evil" not in server.seen[0].headers
+
+
+async def test_custom_headers_arrive_but_the_urls_login_wins(serve, sender):
+    server, custom = await serve(), Secret('{"X-Tenant": "7", "authorization": "Bearer t"}')
+    await sender.send(request(server.url(), custom_headers=custom))
+    await sender.send(with_login(server, custom_headers=custom))
+    assert [seen.headers.getall("Authorization") for seen in server.seen] == [["Bearer t"], [LOGIN]]
+    assert [seen.headers["X-Tenant"] for seen in server.seen] == ["7", "7"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        *(
+            {name: "hunter2"}
+            for name in ("HOST", "Content-Length", "Transfer-Encoding", "Proxy-Authorization")
+        ),
+        *({name: "hunter2"} for name in ("x-signature", "X_Delivery_Id", "Webhook-Id", "", "A B", "A\n")),
+        {"Authorization: hunter2": ""},
+        *({"X-A": value} for value in ("hunter2\r\nHost: b", "hunter2\n", "hunter2é", 1, "hunter2" * 3000)),
+        {"X-A": "1", "x-a": "2"},
+        {f"X-{number}": "" for number in range(51)},
+        ["hunter2"],
+    ],
+    ids=lambda headers: repr(headers)[:30],
+)
+def test_custom_headers_can_neither_override_nor_inject(headers):
+    with pytest.raises(RailhookError) as refusal:
+        check_custom_headers(headers)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("stored", [json.dumps({"X-A": "1\r\nHost: b"}), "not json"])
+async def test_bad_custom_headers_that_were_stored_anyway_are_never_sent(serve, sender, stored):
+    server = await serve()
+    reply = await sender.send(request(server.url(), custom_headers=Secret(stored)))
+    assert isinstance(reply, Deferred) and "custom header" in reply.error
+    assert server.seen == []
