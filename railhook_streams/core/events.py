@@ -97,8 +97,9 @@ def read_event(record: Record) -> Event:
         fields = _Fields(headers.get("ce_id"), headers["ce_type"], Raw(), headers.get("ce_orderingkey"))
         read = _binary_cloud_event
     elif "type" in headers:
-        names = ("orderingkey", "sequence", "version", "idempotencykey")
-        fields = _Fields(headers.get("id"), headers["type"], Raw(), *map(headers.get, names))
+        get = headers.get
+        fields = _Fields(get("id"), get("type"), Raw(), get("orderingkey"), get("sequence"), get("version"))
+        fields.idempotency_key = get("idempotencykey")
         read = _header_form
     else:
         value = value and value.removeprefix(BOM_UTF8)
@@ -139,8 +140,9 @@ def check_event(event: Event) -> None:
     _event_type(event.type)
     _required("id", event.id)
     _content_type(event.content_type)
+    event.traceparent = _traceparent(event.traceparent)
     for name in ("ordering_key", "idempotency_key", "source", "replay"):
-        _text(name, getattr(event, name))
+        setattr(event, name, _text(name, getattr(event, name)))
     _integer("sequence", event.sequence, 1)
     _integer("version", event.version, -MAX_INTEGER)
     _integer("position", event.position, 1, MAX_PARTS)

@@ -11,7 +11,7 @@ CACHED_KEYS = 65_536
 @lru_cache(CACHED_KEYS)
 def home_partition(key: str, partitions: int) -> int:
     """The partition that Kafka's Java producer picks for this key."""
-    return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions  # type: ignore[no-untyped-call]
+    return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
 
 
 def derived_uuid(*parts: str) -> str:

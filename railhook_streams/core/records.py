@@ -54,6 +54,7 @@ class Outcome(_Json, kw_only=True):
     gap                 The lane now waits for the `missing` sequence values; `[]` when it no longer does.
     gap_timeout         The lane gave up on the `missing` values.
     endpoint_failing, endpoint_recovered, endpoint_disabled
+    deferred            A request could not be made, through no fault of the endpoint; see `error`.
     input_lost          Retention removed the `missing` offsets of `source` before they were read.
     """
 

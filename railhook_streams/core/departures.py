@@ -1,0 +1,158 @@
+"""Picks an endpoint's next request, if it may send one now."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import msgspec
+
+from railhook_streams.core import latest, parts, requests, rows
+from railhook_streams.core.backlog import Backlog
+from railhook_streams.core.config import Endpoint
+from railhook_streams.core.endings import skip
+from railhook_streams.core.exchange import Request
+from railhook_streams.core.ledger import Ledger
+from railhook_streams.core.policy import Policy
+from railhook_streams.core.rows import Entry, Lane
+
+RATE_SLACK_S = 0.01
+"""Timers fire late. A rate limit may catch up by this much, and no more."""
+
+
+class Flight(msgspec.Struct, gc=False):
+    backlog: Backlog
+    entries: list[Entry]
+    policy: Policy
+    request: Request
+    is_batch: bool
+
+
+class NoRoom(msgspec.Struct):
+    """The next request is larger than the worker can take on now."""
+
+
+def depart(ledger: Ledger, backlog: Backlog, room_bytes: float) -> Flight | NoRoom | float:
+    """A flight, or the time to ask again: infinite if only a reply, a commit or new config can help."""
+    now, account, limits = ledger.now, backlog.account, ledger.limits
+    if not backlog.ready and backlog.cursor_due > now:
+        return backlog.cursor_due
+    endpoint = ledger.endpoint_of(backlog)
+    if endpoint is None or account.gone or not ledger.catalog.is_enabled(endpoint):
+        return math.inf
+    if backlog.requests >= (endpoint.max_concurrency or limits.concurrent_requests):
+        return math.inf
+    if now < backlog.next_request_at or now < account.paused_until:
+        return max(backlog.next_request_at, account.paused_until)
+
+    for lane, head in _ready_heads(ledger, backlog):
+        if (head.parts.size_bytes if head.parts else len(head.event.body)) > room_bytes:
+            return NoRoom()
+        flight = _board(ledger, backlog, endpoint, lane, head, min(room_bytes, limits.batch_bytes))
+        if account.failures >= limits.failures_to_probe:
+            backlog.next_request_at = now + limits.probe_s
+        if rate := endpoint.rate_limit_per_second:
+            paced = max(backlog.next_request_at, now - RATE_SLACK_S) + 1 / rate
+            backlog.next_request_at = max(backlog.next_request_at, paced)
+        return flight
+    return backlog.cursor_due
+
+
+def _ready_heads(ledger: Ledger, backlog: Backlog) -> Iterator[tuple[Lane, Entry]]:
+    """The lanes that can send, in turn. The caller takes each out of `ready`, or stops."""
+    while backlog.ready or _page_in(ledger, backlog):
+        lane_id = next(iter(backlog.ready))
+        lane = ledger.lane(lane_id)
+        waits = (
+            lane_id in backlog.flying
+            or ledger.is_moving(lane_id)
+            or lane.due is None
+            or lane.due > ledger.now
+        )
+        head = None if waits else _sendable_head(ledger, backlog, lane)
+        if head is None:
+            del backlog.ready[lane_id]  # Whatever it waits for offers it again.
+        else:
+            yield lane, head
+
+
+def _page_in(ledger: Ledger, backlog: Backlog) -> bool:
+    """Fills the window from the agenda."""
+    room = ledger.limits.ready_lanes
+    if backlog.cursor_due > ledger.now:
+        return False
+    keys = ledger.table.keys(backlog.cursor, rows.end_of(backlog.agenda_start), room + 1)
+    backlog.cursor_due = math.inf
+    for key in keys:
+        lane_id, due = rows.split_agenda_key(key)
+        if due > ledger.now or len(backlog.ready) == room:
+            backlog.cursor, backlog.cursor_due = key, due
+            break
+        backlog.ready[lane_id] = None
+    return bool(backlog.ready)
+
+
+def _sendable_head(ledger: Ledger, backlog: Backlog, lane: Lane) -> Entry | None:
+    head = ledger.entry(lane.front[0])
+    if head is None:
+        while lane.front and ledger.entry(lane.front[0]) is None and not ledger.budget.full:
+            ledger.advance(backlog, lane)
+        ledger.schedule(lane, lane.due)
+    elif head.parts and not head.parts.whole:
+        ledger.schedule(lane, None)
+    elif lane.latest_place and latest.is_superseded(ledger, lane, head):
+        skip(ledger, backlog, head, "superseded")
+    else:
+        return head
+    return None
+
+
+def _board(
+    ledger: Ledger, backlog: Backlog, endpoint: Endpoint, lane: Lane, head: Entry, room_bytes: float
+) -> Flight:
+    policy, attempt = head.policy, lane.attempts_of(head.place) + 1
+    body = parts.assemble(ledger, head) if head.parts else head.event.body
+    entries = [head]
+    _take_seat(ledger, backlog, head)
+    first_member = requests.batch_member(head, endpoint.id, body) if policy.batch_size > 1 else None
+    if first_member is None:
+        identity, headers = head.delivery_id, requests.single_headers(head, endpoint.id, attempt)
+    else:
+        members, room_bytes = [first_member], room_bytes - len(first_member) - 2
+        alone = lane.singles or policy.latest_only
+        for entry in islice(_companions(ledger, backlog, lane), 0 if alone else policy.batch_size - 1):
+            fits = not entry.parts and entry.policy == policy
+            member = requests.batch_member(entry, endpoint.id, entry.event.body) if fits else None
+            if member is None or (room_bytes := room_bytes - len(member) - 1) < 0:
+                break
+            _take_seat(ledger, backlog, entry)
+            entries.append(entry)
+            members.append(member)
+        identity, body = requests.batch_id(entries), b"[%b]" % b",".join(members)
+        headers = requests.batch_headers(entries, identity, endpoint.id, attempt)
+    backlog.requests += 1
+    subscription = ledger.catalog.subscriptions.get(policy.subscription_id)
+    custom_headers = subscription.custom_headers if subscription else None
+    request = Request(endpoint, identity, headers, custom_headers, body, policy.timeout_s)
+    return Flight(backlog, entries, policy, request, first_member is not None)
+
+
+def _companions(ledger: Ledger, backlog: Backlog, lane: Lane) -> Iterator[Entry]:
+    """What is ready to share a request with this lane's head."""
+    if rows.is_unordered(lane.id):
+        for other, entry in _ready_heads(ledger, backlog):
+            if other.singles or not rows.is_unordered(other.id):
+                return
+            yield entry
+        return
+    for place in islice(ledger.queues.places(lane), 1, None):
+        entry_or_hole = ledger.entry(place)
+        # A place that changed since the last commit could have another number after a crash.
+        if entry_or_hole is None or not ledger.table.is_committed(rows.entry_key(place)):
+            return
+        yield entry_or_hole
+
+
+def _take_seat(ledger: Ledger, backlog: Backlog, entry: Entry) -> None:
+    backlog.ready.pop(entry.lane, None)
+    backlog.flying.add(entry.lane)
+    ledger.flying_places.add(entry.place)

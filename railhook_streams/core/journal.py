@@ -1,0 +1,188 @@
+"""All that a partition says to the outside: outcomes, dead letters, retries and forwarded records.
+
+They leave in the same transaction as the table's changes, and are counted and logged only after it.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from railhook_streams.core.backlog import Backlog
+from railhook_streams.core.config import Item
+from railhook_streams.core.events import ORIGIN_HEADER, Event, origin
+from railhook_streams.core.ids import home_partition
+from railhook_streams.core.records import SCHEMA, DeadEvent, DeadLetter, Outcome, Retry, Source, iso_time
+from railhook_streams.core.rows import Entry, Position
+from railhook_streams.core.table import RECORD_OVERHEAD_BYTES, Budget
+from railhook_streams.core.topics import MAX_RECORD_BYTES, Headers, Record, Topics
+
+MAX_DEAD_LETTER_BYTES = MAX_RECORD_BYTES - 64 * 1024
+MAX_ERROR_CHARS = 1000
+
+Outgoing = tuple[str, int, bytes | None, bytes | None, Headers | None]
+"""Topic, partition, key, value, headers."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(slots=True)
+class Page:
+    """The journal of one commit."""
+
+    records: list[Outgoing] = field(default_factory=list)
+    counts: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """By the name of what happened, then its labels."""
+    notable: list[Outcome] = field(default_factory=list)
+
+
+def source_of(position: Position) -> Source:
+    topic, partition, offset = position
+    return Source(topic=topic, partition=partition, offset=offset)
+
+
+class Journal:
+    def __init__(self, topics: Topics, partition: int, partitions: int, budget: Budget) -> None:
+        self._topics = topics
+        self._partition = partition
+        self._partitions = partitions
+        self._budget = budget
+        self.page = Page()
+        self.at = ""
+
+    def turn_page(self) -> Page:
+        page, self.page = self.page, Page()
+        return page
+
+    def count(self, *what: str) -> None:
+        self.page.counts[what] += 1
+
+    def about(self, kind: str, backlog: Backlog, delivery_id: str, event: Event) -> Outcome:
+        """An outcome for the caller to complete and `record`."""
+        return Outcome(
+            schema=SCHEMA,
+            kind=kind,
+            at=self.at,
+            project_id=backlog.account.project_id,
+            endpoint_id=backlog.endpoint_id,
+            delivery_id=delivery_id,
+            event_id=event.id,
+            event_type=event.type,
+            ordering_key=event.ordering_key,
+        )
+
+    def record(self, backlog: Backlog, outcome: Outcome) -> None:
+        self._send(self._topics.outcomes, self._partition, backlog.key, _encode(outcome))
+
+    def note(self, kind: str, backlog: Backlog | None, *, notable: bool = True, **fields: Any) -> None:
+        """Records an outcome that is not about one delivery. A notable one is also logged."""
+        outcome = Outcome(schema=SCHEMA, kind=kind, at=self.at, **fields)
+        if backlog is not None:
+            outcome.project_id, outcome.endpoint_id = backlog.account.project_id, backlog.endpoint_id
+        self._send(self._topics.outcomes, self._partition, backlog.key if backlog else None, _encode(outcome))
+        if notable:
+            self.page.notable.append(outcome)
+
+    def arrival(self, backlog: Backlog, entry: Entry, *, redrive: bool = False) -> None:
+        event, policy = entry.event, entry.policy
+        outcome = self.about(
+            "held" if entry.number is None else "admitted", backlog, entry.delivery_id, event
+        )
+        outcome.subscription_id, outcome.max_attempts = policy.subscription_id, policy.max_attempts
+        outcome.sequence_number, outcome.sequence, outcome.version = (
+            entry.number,
+            event.sequence,
+            event.version,
+        )
+        outcome.late, outcome.redrive, outcome.replay = entry.late, redrive, event.replay
+        outcome.source = source_of(entry.source)
+        self.record(backlog, outcome)
+
+    def skip(self, reason: str, backlog: Backlog, delivery_id: str, event: Event, source: Position) -> None:
+        outcome = self.about("skipped", backlog, delivery_id, event)
+        outcome.reason, outcome.version, outcome.source = reason, event.version, source_of(source)
+        if reason == "erased":
+            outcome.ordering_key = None
+        self.record(backlog, outcome)
+        self.count("skipped", reason)
+
+    def letter(
+        self, reason: str, error: str, source: Position, event: Event | None, **fields: Any
+    ) -> DeadLetter:
+        return DeadLetter(
+            schema=SCHEMA,
+            reason=reason,
+            error=error[:MAX_ERROR_CHARS],
+            failed_at=self.at,
+            source=source_of(source),
+            event_id=event.id if event else None,
+            event=DeadEvent.of(event) if event else None,
+            **fields,
+        )
+
+    def dead_letter(self, *letters: DeadLetter) -> None:
+        """Gives up on one delivery or record: one letter, or one for each part of its body."""
+        first = letters[0]
+        name = first.endpoint_id or first.project_id
+        key = name.encode() if name else None
+        partition = home_partition(name, self._partitions) if name else self._partition
+        for letter in letters:
+            value = _encode(letter)
+            if len(value) > MAX_DEAD_LETTER_BYTES:
+                letter.event = letter.key_base64 = letter.value_base64 = letter.headers_base64 = None
+                letter.truncated = True
+                value = _encode(letter)
+            self._send(self._topics.dlq, partition, key, value)
+        outcome = Outcome(
+            schema=SCHEMA,
+            kind="dead_letter",
+            at=self.at,
+            project_id=first.project_id,
+            endpoint_id=first.endpoint_id,
+            delivery_id=first.delivery_id,
+            event_id=first.event_id,
+            event_type=first.event.type if first.event else None,
+            ordering_key=first.event.ordering_key if first.event else None,
+            sequence_number=first.sequence_number,
+            source=first.source,
+            reason=first.reason,
+            error=first.error,
+            missing=first.missing,
+        )
+        self._send(self._topics.outcomes, partition, key, _encode(outcome))
+        self.count("dead_letter", first.reason)
+
+    def retry(self, backlog: Backlog, entry: Entry, attempts: int, due: float) -> None:
+        retry = Retry(
+            schema=SCHEMA,
+            kind="retry",
+            endpoint_id=backlog.endpoint_id,
+            delivery_id=entry.delivery_id,
+            event_id=entry.event.id,
+            attempts=attempts,
+            due_at=iso_time(due),
+            place=entry.place,
+        )
+        self._send(self._topics.retry, self._partition, backlog.key, _encode(retry))
+
+    def pass_on(self, record: Record, topic: str, key: str) -> None:
+        """Produces a record as it is to the home partition of `key`, noting where it was first seen."""
+        headers = [header for header in record.headers or () if header[0] != ORIGIN_HEADER]
+        headers.append((ORIGIN_HEADER, origin(record)))
+        self._budget.used_bytes += sum(len(value or b"") for _, value in headers)
+        self._send(topic, home_partition(key, self._partitions), key.encode(), record.value, headers)
+
+    def configure(self, item: Item) -> None:
+        self._send(self._topics.config, 0, item.key, _encode(item))
+
+    def _send(
+        self,
+        topic: str,
+        partition: int,
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers | None = None,
+    ) -> None:
+        self.page.records.append((topic, partition, key, value, headers))
+        self._budget.used_bytes += len(value or b"") + RECORD_OVERHEAD_BYTES

@@ -1,0 +1,46 @@
+"""Every limit that a worker's rules obey. Those with a default here are not settings."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from railhook_streams.settings import Settings
+
+MIB = 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    gap_timeout_s: float
+    age_cap_s: float
+    retry_after_max_s: float
+    probe_s: float
+    concurrent_requests: int
+    backlog_deliveries: int
+
+    duplicate_window_s: float = 15 * 60
+    idle_lane_s: float = 7 * 86_400
+    held_events: int = 100_000
+    open_sets: int = 100
+    failures_to_probe: int = 20
+    batch_bytes: int = MIB
+    deferral_s: float = 2
+    retry_fallback_s: float = 30
+    """How long past its due time a retry waits for its record before it goes without."""
+
+    commit_bytes: int = 2 * MIB
+    cached_lanes: int = 2048
+    ready_lanes: int = 256
+    queue_page_places: int = 16
+    requests_in_flight: int = 8192
+    bytes_in_flight: int = 128 * MIB
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(
+            gap_timeout_s=settings.gap_timeout_s,
+            age_cap_s=settings.age_cap_hours * 3600,
+            retry_after_max_s=settings.retry_after_max_s,
+            probe_s=settings.probe_s,
+            concurrent_requests=settings.max_concurrent,
+            backlog_deliveries=settings.max_backlog,
+        )

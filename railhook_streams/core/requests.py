@@ -1,0 +1,89 @@
+"""Writes the request for one delivery, or for a batch of them."""
+
+from urllib.parse import quote
+
+import orjson
+
+from railhook_streams.core.events import is_json, is_json_type
+from railhook_streams.core.ids import derived_uuid
+from railhook_streams.core.records import spell_ranges
+from railhook_streams.core.rows import Entry
+
+HeaderList = list[tuple[str, str]]
+
+
+def header_text(text: str) -> str:
+    """Text that a header cannot carry as it is gets percent-encoded."""
+    plain = text.isascii() and text.isprintable() and text[0] != " " != text[-1]
+    return text if plain else quote(text, safe="")
+
+
+def single_headers(entry: Entry, endpoint_id: str, attempt: int) -> HeaderList:
+    event = entry.event
+    event_id = header_text(event.id)
+    idempotency_key = header_text(event.idempotency_key) if event.idempotency_key else event_id
+    headers = [
+        ("Content-Type", event.content_type or "application/json"),
+        ("X-Event-Id", event_id),
+        ("X-Event-Type", event.type),
+        ("X-Delivery-Id", entry.delivery_id),
+        ("X-Sequence-Number", str(entry.number)),
+        ("Idempotency-Key", f"{idempotency_key}-{endpoint_id}"),
+        ("X-Attempt", str(attempt)),
+    ]
+    if event.ordering_key is not None:
+        headers.append(("X-Ordering-Key", header_text(event.ordering_key)))
+    if event.version is not None:
+        headers.append(("X-Event-Version", str(event.version)))
+    if event.sequence is not None:
+        headers.append(("X-Producer-Sequence", str(event.sequence)))
+    if event.traceparent:
+        headers.append(("traceparent", event.traceparent))
+    if entry.gap:
+        headers.append(("X-Sequence-Gap", spell_ranges(entry.gap)))
+    if entry.late:
+        headers.append(("X-Delivery-Late", "true"))
+    return headers
+
+
+def batch_member(entry: Entry, endpoint_id: str, body: bytes) -> bytes | None:
+    """A delivery as an element of a batch's array, or None if its body is not JSON."""
+    event = entry.event
+    if not is_json_type(event.content_type) or not is_json(body.strip(b" \t\r\n")):
+        return None
+    member = {
+        "deliveryId": entry.delivery_id,
+        "eventId": event.id,
+        "type": event.type,
+        "sequenceNumber": entry.number,
+        "orderingKey": event.ordering_key,
+        "version": event.version,
+        "sequence": event.sequence,
+        "idempotencyKey": f"{event.idempotency_key or event.id}-{endpoint_id}",
+        "gap": spell_ranges(entry.gap) if entry.gap else None,
+        "late": entry.late or None,
+        "data": orjson.Fragment(body),
+    }
+    return orjson.dumps({name: value for name, value in member.items() if value is not None})
+
+
+def batch_id(entries: list[Entry]) -> str:
+    return derived_uuid("batch", *(entry.delivery_id for entry in entries))
+
+
+def batch_headers(entries: list[Entry], identity: str, endpoint_id: str, attempt: int) -> HeaderList:
+    first = entries[0]
+    one_type = all(entry.event.type == first.event.type for entry in entries)
+    headers = [
+        ("Content-Type", "application/json"),
+        ("X-Batch-Size", str(len(entries))),
+        ("X-Event-Id", identity),
+        ("X-Event-Type", first.event.type if one_type else "batch"),
+        ("X-Delivery-Id", identity),
+        ("X-Sequence-Number", str(first.number)),
+        ("Idempotency-Key", f"{identity}-{endpoint_id}"),
+        ("X-Attempt", str(attempt)),
+    ]
+    if first.number and first.event.ordering_key is not None:
+        headers.append(("X-Ordering-Key", header_text(first.event.ordering_key)))
+    return headers

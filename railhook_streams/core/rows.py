@@ -1,0 +1,253 @@
+"""The table's format, which is also the changelog's: every key, and the row that it holds.
+
+    m                                     Meta
+    b <owner>                             Account: an endpoint's counts and health
+    e <place>                             Entry: a pending delivery, with its body
+    p <place> <position>                  Part of a body
+    s <endpoint> 0 <delivery id>          Seen
+    l <lane>                              Lane
+    q <lane> 0 <page>                     The places in the middle of a long lane
+    h <lane> 0 <sequence> <arrival>       Hold: an event that waits for lower sequence values
+    a <owner> 0 <due> <lane name>         Empty. The agenda: one row for each lane with something to send
+    t <due> <l <lane> | e <place>>        Empty. A gap or an open set to look at again
+    x                                     Empty. Written by each new owner before it restores
+
+An owner is an endpoint's id and creation time, so a new endpoint inherits nothing from a deleted one
+with its id. A lane is `<owner> 0 <name>`. An unordered delivery is a lane of its own. A place numbers
+a partition's deliveries in order of admission; it is not the X-Sequence-Number.
+
+Numbers in keys are big-endian, so keys sort by them. Rows are MessagePack arrays: a field may be added
+at the end, with a default. Any other change needs a new FORMAT and a migration.
+"""
+
+import struct
+from functools import lru_cache
+
+import msgspec
+
+from railhook_streams.core.events import Event
+from railhook_streams.core.policy import Policy
+from railhook_streams.core.records import Ranges
+
+FORMAT = 1
+
+META = b"m"
+PING = b"x"
+ACCOUNT, ENTRY, PART, SEEN, LANE, PAGE, HOLD, AGENDA, TIMER = (bytes([letter]) for letter in b"bepslqhat")
+SORTED_PREFIXES = frozenset(HOLD + AGENDA + TIMER)
+"""Scans of these must see rows that are not yet committed."""
+
+Position = tuple[str, int, int]
+"""The topic, partition and offset of an input record."""
+
+
+class _Row(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Meta(_Row):
+    format: int
+    partitions: int
+    topic_ids: dict[str, str]
+    next_offsets: dict[str, int] = {}
+    """Where each input topic continues."""
+    next_place: int = 1
+    oldest_place: int = 1
+    """No entry is older. Saves scanning over deleted rows."""
+    lanes_swept_at: float = 0
+    fanned_out_to: str = ""
+    """The last endpoint that got the next publish record, if that one fills several commits."""
+
+
+class Account(_Row):
+    project_id: str | None
+    enabled_at: int
+    pending: int = 0
+    open_sets: int = 0
+    failures: int = 0
+    paused_until: float = 0
+    gone: bool = False
+    waking_since: float = 0
+    """Retries of failures from before this time are still being made due."""
+
+
+class Parts(_Row):
+    deadline: float
+    arrived: list[int] = []
+    total: int | None = None
+    size_bytes: int = 0
+
+    @property
+    def whole(self) -> bool:
+        return len(self.arrived) == self.total
+
+
+class Entry(_Row):
+    place: int
+    lane: bytes
+    delivery_id: str
+    admitted_at: float
+    source: Position
+    packed_policy: msgspec.Raw
+    event: Event
+    number: int | None = None
+    """None while it is held; 0 if it is unordered."""
+    late: bool = False
+    gap: Ranges | None = None
+    parts: Parts | None = None
+
+    @property
+    def policy(self) -> Policy:
+        return _unpack_policy(bytes(self.packed_policy))
+
+
+class Part(_Row):
+    source: Position
+    body: bytes
+
+
+class Seen(_Row):
+    at: float
+    place: int = 0
+
+
+class Hold(_Row):
+    since: float
+    place: int = 0
+    """0 for an event that only fills its sequence value."""
+
+
+class Lane(_Row):
+    id: bytes
+    active_at: float = 0
+    last_number: int = 0
+    due: float | None = None
+    """Where the lane stands on the agenda."""
+    front: list[int] = []
+    """The queue of places is `front`, the pages from `first_page` to before `next_page`, then `back`."""
+    back: list[int] = []
+    first_page: int = 0
+    next_page: int = 0
+
+    expected: int = 1
+    held: int = 0
+    arrivals: int = 0
+    lowest_held: int = 0
+    held_since: float = 0
+    review_at: float | None = None
+    given_up: Ranges | None = None
+    """Sequence values that timed out, until a delivery takes the mark."""
+
+    attempts: dict[int, int] | None = None
+    """By place, for deliveries that have failed."""
+    failed_at: float = 0
+    last_status: int | None = None
+    retry_at: float | None = None
+    """Set while the retry's record is on its way through the retry topic."""
+    singles: int = 0
+    """How many deliveries still go one at a time after a rejected batch."""
+
+    version: int | None = None
+    latest_place: int = 0
+
+    def attempts_of(self, place: int) -> int:
+        return self.attempts.get(place, 0) if self.attempts else 0
+
+
+pack = msgspec.msgpack.Encoder().encode
+unpack_meta = msgspec.msgpack.Decoder(Meta).decode
+unpack_account = msgspec.msgpack.Decoder(Account).decode
+unpack_entry = msgspec.msgpack.Decoder(Entry).decode
+unpack_part = msgspec.msgpack.Decoder(Part).decode
+unpack_seen = msgspec.msgpack.Decoder(Seen).decode
+unpack_hold = msgspec.msgpack.Decoder(Hold).decode
+unpack_lane = msgspec.msgpack.Decoder(Lane).decode
+unpack_page = msgspec.msgpack.Decoder(list[int]).decode
+_unpack_policy = lru_cache(4096)(msgspec.msgpack.Decoder(Policy).decode)
+
+_TIME = struct.Struct(">d")  # Positive doubles sort as their bytes do.
+_KEYED, _UNORDERED = b"k", b"u"
+
+
+def format_of(meta_row: bytes) -> object:
+    return msgspec.msgpack.decode(meta_row)[0]
+
+
+def owner_of(endpoint_id: str, created_at: int) -> bytes:
+    return f"{endpoint_id} {created_at}".encode()
+
+
+def split_owner(owner: bytes) -> tuple[str, int]:
+    endpoint_id, _, created_at = owner.decode().rpartition(" ")
+    return endpoint_id, int(created_at)
+
+
+def ordered_lane(owner: bytes, ordering_key: str | None) -> bytes:
+    if ordering_key is None:
+        return owner + b"\0"
+    # No byte of UTF-8 is 0xFF, so this frees NUL to end a name.
+    return owner + b"\0" + _KEYED + ordering_key.encode().replace(b"\0", b"\xff")
+
+
+def unordered_lane(owner: bytes, place: int) -> bytes:
+    return b"%b\0%b%012x" % (owner, _UNORDERED, place)
+
+
+def lane_owner(lane: bytes) -> bytes:
+    return lane.partition(b"\0")[0]
+
+
+def is_unordered(lane: bytes) -> bool:
+    return lane.partition(b"\0")[2][:1] == _UNORDERED
+
+
+def ordering_key_of(lane: bytes) -> str | None:
+    name = lane.partition(b"\0")[2]
+    return name[1:].replace(b"\xff", b"\0").decode() if name[:1] == _KEYED else None
+
+
+def entry_key(place: int) -> bytes:
+    return ENTRY + place.to_bytes(8)
+
+
+def part_key(place: int, position: int) -> bytes:
+    return PART + place.to_bytes(8) + position.to_bytes(2)
+
+
+def seen_key(endpoint_id: str, delivery_id: str) -> bytes:
+    return f"s{endpoint_id}\0{delivery_id}".encode()
+
+
+def page_key(lane: bytes, page: int) -> bytes:
+    return PAGE + lane + b"\0" + page.to_bytes(8)
+
+
+def hold_key(lane: bytes, sequence: int, arrival: int = 0) -> bytes:
+    return HOLD + lane + b"\0" + sequence.to_bytes(8) + arrival.to_bytes(8)
+
+
+def held_sequence(key: bytes) -> int:
+    return int.from_bytes(key[-16:-8])
+
+
+def agenda_key(lane: bytes, due: float) -> bytes:
+    owner, _, name = lane.partition(b"\0")
+    return AGENDA + owner + b"\0" + _TIME.pack(due) + name
+
+
+def split_agenda_key(key: bytes) -> tuple[bytes, float]:
+    owner, _, rest = key[1:].partition(b"\0")
+    return owner + b"\0" + rest[8:], _TIME.unpack_from(rest)[0]
+
+
+def timer_key(due: float, row_key: bytes) -> bytes:
+    return TIMER + _TIME.pack(due) + row_key
+
+
+def split_timer_key(key: bytes) -> tuple[float, bytes]:
+    return _TIME.unpack_from(key, 1)[0], key[9:]
+
+
+def end_of(prefix: bytes) -> bytes:
+    """The first key after all that start with `prefix`, which ends in a letter or NUL."""
+    return prefix[:-1] + bytes([prefix[-1] + 1])
