@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from railhook_streams.errors import KafkaUnavailable
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S
@@ -13,11 +13,11 @@ Offsets = dict[tuple[str, int], int]
 
 def end_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) -> Offsets:
     """The ends as an uncommitted reader sees them, so past any transaction that is still open."""
-    return _list_offsets(admin, partitions, OffsetSpec.latest())
+    return _list_offsets(admin, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
 
 def start_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) -> Offsets:
-    return _list_offsets(admin, partitions, OffsetSpec.earliest())
+    return _list_offsets(admin, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
 
 def _list_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]], spec: OffsetSpec) -> Offsets:

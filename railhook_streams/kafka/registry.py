@@ -46,18 +46,32 @@ class ConfigReader:
         end = end_offsets(self._admin, [(self._topic, 0)])[self._topic, 0]
         deadline = time.monotonic() + REQUEST_TIMEOUT_S
         while self._next_offset < end:
-            message = self._reader.poll(0.2)
-            error = None if message is None else message.error()
-            if message is not None and error is None:
-                self._unreturned.append((message.key() or b"", message.value()))
-                self._next_offset = (message.offset() or 0) + 1
+            if self._poll(0.2):
                 deadline = time.monotonic() + REQUEST_TIMEOUT_S
-            elif message is not None and error is not None and error.code() == KafkaError._PARTITION_EOF:
-                self._next_offset = message.offset() or 0
             elif time.monotonic() > deadline:
                 raise KafkaUnavailable(f"Reading {self._topic} stalled at offset {self._next_offset}.")
+        return self.arrived_changes()
+
+    def arrived_changes(self) -> list[Change]:
+        """What has come in by itself. Never waits."""
+        while self._poll(0):
+            pass
         changes, self._unreturned = self._unreturned, []
         return changes
+
+    def _poll(self, timeout_s: float) -> bool:
+        message = self._reader.poll(timeout_s)
+        if message is None:
+            return False
+        error, offset = message.error(), message.offset() or 0
+        if error is None:
+            self._unreturned.append((message.key() or b"", message.value()))
+            self._next_offset = offset + 1
+        elif error.code() == KafkaError._PARTITION_EOF:
+            self._next_offset = offset
+        else:
+            return False
+        return True
 
     def apply(self, changes: Iterable[Change]) -> None:
         for key, value in changes:

@@ -1,0 +1,20 @@
+"""The Faust app, its topics and its table."""
+
+from railhook_streams.core.topics import Topics
+from railhook_streams.errors import RailhookError
+from railhook_streams.kafka.worker.app import App
+from railhook_streams.settings import Settings
+
+try:
+    settings = Settings.from_env()
+except RailhookError as error:
+    raise SystemExit(f"Error: {error}") from None
+
+app = App(settings)
+
+_names = Topics.under(settings.topic_prefix)
+events = app.topic(_names.events, acks=False)
+publish = app.topic(_names.publish, acks=False)
+retry = app.topic(_names.retry, acks=False)
+
+buffer = app.Table("buffer", changelog_topic=app.topic(_names.changelog))

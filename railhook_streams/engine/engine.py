@@ -1,0 +1,223 @@
+"""Runs the shards of one assignment: persist, then send.
+
+An engine lives until its partitions are revoked or anything fails. Memory is then ahead of Kafka, so
+nothing of it is reused: the next engine starts from the restored table.
+"""
+
+import asyncio
+import contextlib
+import math
+
+from railhook_streams.core.departures import Flight
+from railhook_streams.core.exchange import Deferred, Reply
+from railhook_streams.core.replies import is_success
+from railhook_streams.core.shard import Draft, Shard, World
+from railhook_streams.core.table import Budget
+from railhook_streams.engine.alarm import Alarm
+from railhook_streams.engine.dispatch import Dispatcher
+from railhook_streams.engine.ports import Fetch, Ports
+from railhook_streams.engine.signal import Signal
+from railhook_streams.engine.telemetry import Telemetry
+
+RECORDS_PER_TURN = 100
+CATCH_UP_PAUSE_S = 0.1
+
+
+class Engine:
+    def __init__(self, world: World, ports: Ports, telemetry: Telemetry) -> None:
+        self._ports = ports
+        self._clock = ports.clock
+        self._telemetry = telemetry
+        self._budget = Budget(world.limits.commit_bytes)
+        self.shards = {
+            partition: Shard(world, partition, disk, self._budget, ports.clock())
+            for partition, disk in ports.disks.items()
+        }
+        self._changed = asyncio.Event()
+        self._committing = False
+        self._commit_turned = Signal()
+        """A commit has begun, which makes room, or has ended."""
+        self._upkeep_due = asyncio.Event()
+        self._upkeep_alarm = Alarm(ports.clock, self._upkeep_due.set)
+        self._catch_up_due = asyncio.Event()
+        self._catch_up_alarm = Alarm(ports.clock, self._catch_up_due.set)
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._stopping = False
+        self.dispatcher = Dispatcher(ports, world.limits, self._fly, self._changed.set, self._fail)
+
+    async def run(self) -> None:
+        """Returns after `stop`. Raises whatever went wrong. Either way, or if cancelled, it sends no more."""
+        loops = (self._commit_loop(), self.dispatcher.run(), self._upkeep_loop(), self._catch_up_loop())
+        tasks = [asyncio.create_task(loop) for loop in loops]
+        for task in tasks:
+            task.add_done_callback(self._check)
+        try:
+            self.config_changed()
+            await self._ended
+        finally:
+            self._stopping = True
+            self.dispatcher.abort()
+            self._upkeep_alarm.cancel()
+            self._catch_up_alarm.cancel()
+            self._commit_turned.notify()
+            for task in tasks:
+                task.cancel()
+
+    async def stop(self, grace_s: float) -> None:
+        """Gives requests `grace_s` to be answered, and commits their results."""
+        self._stopping = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                await self.dispatcher.finish()
+        self.dispatcher.abort()
+        await self._all_committed()
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    async def admit(self, fetch: Fetch) -> None:
+        """Takes the next stretch of an input partition. Waits for the commit loop, never for HTTP."""
+        try:
+            await self._admit(fetch)
+        except Exception as error:
+            self._fail(error)
+
+    def config_changed(self) -> None:
+        if not self._stopping:
+            for shard in self.shards.values():
+                self.dispatcher.stir(shard, shard.follow_config(self._clock()))
+            self._changed.set()
+
+    async def _admit(self, fetch: Fetch) -> None:
+        shard, records = self.shards[fetch.partition], fetch.records
+        if records:
+            await self._ports.log.refresh_config()
+        if self._stopping:
+            return
+        if fetch.start > shard.next_offsets.get(fetch.topic, fetch.start):
+            raise RuntimeError(f"{fetch.topic}[{fetch.partition}] skipped ahead to offset {fetch.start}")
+        if fetch.lost:
+            shard.lose_input(fetch.topic, fetch.start, fetch.end, self._clock())
+        done = 0
+        while done < len(records):
+            await self._room()
+            if self._stopping:
+                return
+            now, turn_end = self._clock(), min(done + RECORDS_PER_TURN, len(records))
+            while done < turn_end and not self._budget.full and shard.read(records[done], now):
+                done += 1
+            if done < len(records):
+                self._changed.set()
+                await asyncio.sleep(0)
+        shard.pass_over(fetch.topic, fetch.end)
+        self._changed.set()
+
+    async def _fly(self, shard: Shard, flight: Flight) -> None:
+        started = self._clock()
+        reply: Reply
+        if self._ports.log.holds_lease():
+            reply = await self._ports.sender.send(flight.request)
+        else:
+            reply = Deferred("the worker lost touch with its consumer group")
+        now = self._clock()
+        duration_s, delivered = max(now - started, 0), is_success(reply)
+        self._telemetry.request_ended(flight, reply, delivered, duration_s, now)
+        if not delivered:  # It may leave a dead letter, which is large.
+            await self._room()
+            now = self._clock()
+        shard.land(flight, reply, duration_s, self._ports.chance(), now)
+        self._changed.set()
+
+    async def _commit_loop(self) -> None:
+        """Has no timer: the next commit starts when the last one ends."""
+        while True:
+            await self._changed.wait()
+            if self._ended.done():
+                return
+            self._changed.clear()
+            drafts = [draft for shard in self.shards.values() if (draft := shard.begin_commit())]
+            self._budget.used_bytes = 0
+            if drafts:
+                self._committing = True
+                self._commit_turned.notify()
+                await self._commit(drafts)
+                self._committing = False
+            self._commit_turned.notify()
+            self._set_alarms()
+
+    async def _commit(self, drafts: list[Draft]) -> None:
+        """The order of these steps is what the promises rest on."""
+        started = self._clock()
+        # 1. Kafka takes rows, outputs and input offsets together, and only from the partitions' owner.
+        changelog_offsets = await self._ports.log.commit(drafts)
+        now = self._clock()
+        for draft in drafts:
+            # 2. The disk may trail Kafka, but never lead it.
+            self._ports.disks[draft.partition].write(draft.changes, changelog_offsets[draft.partition])
+            # 3. Only now may the lanes that changed send again.
+            shard = self.shards[draft.partition]
+            self.dispatcher.stir(shard, shard.end_commit(now))
+        self._telemetry.committed(drafts, now - started)
+
+    async def _upkeep_loop(self) -> None:
+        while True:
+            await self._upkeep_due.wait()
+            self._upkeep_due.clear()
+            while due := [shard for shard in self.shards.values() if shard.upkeep.due <= self._clock()]:
+                for shard in due:
+                    await self._room()
+                    if self._stopping:
+                        return
+                    shard.tend(self._clock())
+                    self._changed.set()
+                    await asyncio.sleep(0)
+            self._set_alarms()
+
+    async def _catch_up_loop(self) -> None:
+        """Tells the shards how far intake has come, so that downtime or lag never passes for a gap."""
+        while True:
+            await self._catch_up_due.wait()
+            self._catch_up_due.clear()
+            through = self._clock()
+            if any(shard.upkeep.catch_up_due <= through for shard in self.shards.values()):
+                # Twice, because the first pass may forward the missing event to its home partition.
+                for _ in range(2):
+                    await self._read_to_ends()
+                for shard in self.shards.values():
+                    shard.upkeep.caught_up(through)
+                self._upkeep_due.set()
+                await asyncio.sleep(CATCH_UP_PAUSE_S)
+            self._set_alarms()
+
+    async def _read_to_ends(self) -> None:
+        for (topic, partition), end in (await self._ports.log.input_ends()).items():
+            while self.shards[partition].next_offsets.get(topic, 0) < end:
+                await self._commit_turned.wait()
+        # What has been read is in the commit under way or in the next.
+        for _ in range(3):
+            if self._committing or self._changed.is_set():
+                await self._commit_turned.wait()
+
+    async def _all_committed(self) -> None:
+        while (self._committing or self._changed.is_set()) and not self._ended.done():
+            await self._commit_turned.wait()
+
+    async def _room(self) -> None:
+        while self._budget.full and not self._ended.done():
+            self._changed.set()
+            await self._commit_turned.wait()
+
+    def _set_alarms(self) -> None:
+        upkeeps = [shard.upkeep for shard in self.shards.values()]
+        self._upkeep_alarm.set(min([upkeep.due for upkeep in upkeeps], default=math.inf))
+        self._catch_up_alarm.set(min([upkeep.catch_up_due for upkeep in upkeeps], default=math.inf))
+
+    def _check(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        """Nothing may be committed after this: memory could be half changed."""
+        self._stopping = True
+        self.dispatcher.abort()
+        if not self._ended.done():
+            self._ended.set_exception(error)

@@ -1,0 +1,63 @@
+"""What the engine needs from the world. Kafka, RocksDB and aiohttp are one; the simulator is another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from railhook_streams.core.exchange import Reply, Request
+from railhook_streams.core.shard import Draft
+from railhook_streams.core.table import Changes, Store
+from railhook_streams.core.topics import Record
+
+
+@dataclass(slots=True)
+class Fetch:
+    """A stretch of one input partition, from `start` to before `end`, less markers and aborted records."""
+
+    topic: str
+    partition: int
+    start: int
+    end: int
+    records: Sequence[Record]
+    lost: bool = False
+    """Retention removed this stretch before it was read."""
+
+
+class Log(Protocol):
+    """Kafka, for as long as this worker owns one set of partitions. Any error ends the engine."""
+
+    async def commit(self, drafts: Sequence[Draft]) -> dict[int, int]:
+        """Makes all of the drafts durable, or none, and none if the partitions have a new owner.
+
+        Returns where each draft's changelog partition now continues.
+        """
+
+    async def input_ends(self) -> dict[tuple[str, int], int]:
+        """Where the owned input partitions end, open transactions included."""
+
+    async def refresh_config(self) -> None:
+        """Returns once the catalog has every change that was acknowledged before the call."""
+
+    def holds_lease(self) -> bool:
+        """Whether it is certain that no other worker has been given the partitions yet."""
+
+
+class Disk(Store, Protocol):
+    def write(self, changes: Changes, changelog_offset: int) -> None:
+        """All or nothing. It need not survive a crash: the changelog has it."""
+
+
+class Sender(Protocol):
+    async def send(self, request: Request) -> Reply: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    log: Log
+    disks: dict[int, Disk]
+    """Restored, by partition."""
+    sender: Sender
+    clock: Callable[[], float]
+    """Unix seconds."""
+    chance: Callable[[], float]
+    """From 0 to 1."""

@@ -1,0 +1,115 @@
+"""A worker's metrics, and its log lines about endpoints. Counts follow commits, so none is taken back."""
+
+import logging
+from collections.abc import Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from railhook_streams.core.departures import Flight
+from railhook_streams.core.exchange import Deferred, Reply
+from railhook_streams.core.records import Outcome, spell_ranges
+from railhook_streams.core.shard import Draft
+
+DEAD_LETTER_REASONS = (
+    *("invalid_event", "too_large", "unknown_endpoint", "unknown_project", "no_subscription", "backlog_full"),
+    *("attempts_exhausted", "rejected", "address_refused", "expired", "abandoned", "endpoint_deleted"),
+    "incomplete",
+)
+SKIP_REASONS = ("duplicate", "filtered", "superseded", "erased", "pending")
+_ATTEMPTS = [("delivered", "2xx")] + [
+    (result, status_class) for result in ("retry", "failed") for status_class in ("3xx", "4xx", "5xx", "none")
+]
+_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_LONG_BUCKETS_S = (*_BUCKETS_S, 60, 300, 1800, 7200, 86_400)
+
+log = logging.getLogger(__name__)
+
+
+class Telemetry:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
+            return Histogram(name, meaning, buckets=buckets, registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, registry=registry)
+
+        self._counters = {
+            "admitted": counter("webhook_events_admitted_total", "Events that became deliveries."),
+            "forwarded": counter(
+                "webhook_events_forwarded_total", "Records sent on to their home partition."
+            ),
+            "skipped": counter("webhook_events_skipped_total", "Events skipped.", "reason"),
+            "attempt": counter("webhook_delivery_attempts_total", "Attempts.", "result", "status_class"),
+            "deferred": counter("webhook_deliveries_deferred_total", "Requests put off by a fault of ours."),
+            "dead_letter": counter(
+                "webhook_dead_letters_total", "Deliveries and records given up on.", "reason"
+            ),
+            "gap_timeout": counter("webhook_ordering_gap_timeout_total", "Gaps in `sequence` that gave way."),
+            "late": counter("webhook_ordering_late_total", "Events that came after their gap gave way."),
+            "input_lost": counter("webhook_input_lost_total", "Offsets that retention removed unread."),
+        }
+        for labels in _ATTEMPTS:
+            self._counters["attempt"].labels(*labels)
+        for name, reasons in (("skipped", SKIP_REASONS), ("dead_letter", DEAD_LETTER_REASONS)):
+            for reason in reasons:
+                self._counters[name].labels(reason)
+        self.commit_failures = counter("webhook_commit_failures_total", "Commits and restores that failed.")
+
+        self._request_s = histogram(
+            "webhook_request_duration_seconds", "Time of an HTTP exchange.", _BUCKETS_S
+        )
+        self._latency_s = histogram("webhook_delivery_latency_seconds", "Admission to 2xx.", _LONG_BUCKETS_S)
+        self._commit_s = histogram(
+            "webhook_commit_duration_seconds", "Time of a Kafka transaction.", _BUCKETS_S
+        )
+
+        self.buffer_size = gauge("webhook_ordering_buffer_size", "Unfinished deliveries on this worker.")
+        self.oldest_age_s = gauge("delivery_oldest_pending_age_seconds", "Age of the oldest of them.")
+        self.lag = gauge("webhook_input_lag_records", "Offsets not yet read.", "topic")
+        self.in_flight = gauge("webhook_requests_in_flight", "Requests that wait for a reply.")
+        self.failing = gauge("webhook_endpoints_failing", "Endpoints that get only probes.")
+        self.partitions = gauge("webhook_partitions_owned", "Partitions that this worker delivers for.")
+        self.ready = gauge("webhook_worker_ready", "1 when /readyz is 200.")
+
+    def request_ended(
+        self, flight: Flight, reply: Reply, delivered: bool, duration_s: float, now: float
+    ) -> None:
+        if not isinstance(reply, Deferred):
+            self._request_s.observe(duration_s)
+        if delivered:
+            for entry in flight.entries:
+                self._latency_s.observe(now - entry.admitted_at)
+
+    def committed(self, drafts: Sequence[Draft], duration_s: float) -> None:
+        self._commit_s.observe(duration_s)
+        for draft in drafts:
+            for (name, *labels), count in draft.journal.counts.items():
+                counter = self._counters[name]
+                (counter.labels(*labels) if labels else counter).inc(count)
+            for outcome in draft.journal.notable:
+                level = logging.INFO if outcome.kind == "endpoint_recovered" else logging.WARNING
+                ids = {"project_id": outcome.project_id, "endpoint_id": outcome.endpoint_id}
+                log.log(level, "%s: %s", outcome.kind, _describe(outcome), extra=ids)
+
+
+def _describe(outcome: Outcome) -> str:
+    missing = spell_ranges(outcome.missing or [])
+    if outcome.kind == "gap_timeout":
+        lane = "" if outcome.ordering_key is None else f" for ordering key {outcome.ordering_key!r}"
+        return f"gave up waiting for sequence {missing}{lane}"
+    if outcome.source is not None:
+        source = outcome.source
+        return f"retention removed offsets {missing} of {source.topic}[{source.partition}] unread"
+    return (
+        outcome.error
+        or {
+            "endpoint_failing": "it now gets only probes",
+            "endpoint_disabled": "it answered 410",
+            "endpoint_recovered": "its retries are due",
+        }[outcome.kind]
+    )

@@ -1,0 +1,1 @@
+"""The engine's ports on Kafka and RocksDB, and every override of Faust and aiokafka."""

@@ -1,0 +1,85 @@
+"""Brings the owned partitions' databases up to the changelog. Every call blocks."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
+
+from railhook_streams.core.table import Changes
+from railhook_streams.errors import KafkaUnavailable
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_reader
+from railhook_streams.kafka.worker.store import PartitionDisk
+from railhook_streams.settings import Settings
+
+MAX_DISK_AGE_S = 3 * 86_400
+STALL_S = 25.0
+"""Longer than another worker's transaction can stay open."""
+RECORDS_PER_WRITE = 2000
+RECORDS_PER_READ = 100
+
+
+def max_disk_age_s(admin: AdminClient, changelog: str) -> float:
+    """A database that has missed a deletion whose tombstone is gone would send a delivery again."""
+    [answer] = admin.describe_configs(
+        [ConfigResource("topic", changelog)], request_timeout=REQUEST_TIMEOUT_S
+    ).values()
+    try:
+        return min(MAX_DISK_AGE_S, int(answer.result()["delete.retention.ms"].value) / 1000 / 2)
+    except KafkaException:
+        return MAX_DISK_AGE_S
+
+
+def restore(
+    settings: Settings,
+    changelog: str,
+    disks: dict[int, PartitionDisk],
+    ends: dict[int, int],
+    go_on: Callable[[bool], bool],
+) -> None:
+    """Reads to `ends`, each of which follows a committed record. `go_on` hears whether it has moved."""
+    reader = new_reader(settings, {"enable.partition.eof": False, "fetch.wait.max.ms": 50})
+    try:
+        reader.assign(
+            [TopicPartition(changelog, p, disk.bookmark.changelog_offset) for p, disk in disks.items()]
+        )
+        unfinished, moved_at = set(disks), time.monotonic()
+        while unfinished:
+            changes, offsets = _read(reader)
+            for partition, offset in offsets.items():
+                if offset + 1 < ends[partition]:
+                    disks[partition].catch_up(changes[partition], offset + 1)
+                else:
+                    disks[partition].write(changes[partition], offset + 1)
+                    unfinished.discard(partition)
+                moved_at = time.monotonic()
+            if not go_on(bool(offsets)):
+                return
+            if time.monotonic() - moved_at > STALL_S:
+                stuck = (
+                    f"{changelog}[{p}] at offset {disks[p].bookmark.changelog_offset}"
+                    for p in sorted(unfinished)
+                )
+                raise KafkaUnavailable(f"The restore has stalled: {', '.join(stuck)}.")
+    finally:
+        reader.close()
+
+
+def _read(reader: Any) -> tuple[dict[int, Changes], dict[int, int]]:
+    """The latest rows of a stretch, and its last offsets, by partition."""
+    changes: dict[int, Changes] = defaultdict(dict)
+    last = {}
+    for _ in range(RECORDS_PER_WRITE // RECORDS_PER_READ):
+        messages = reader.consume(RECORDS_PER_READ, 0.02)
+        size_bytes = 0
+        for message in messages:
+            if key := message.key():  # An error has none; the client retries, or the stall is reported.
+                partition = message.partition()
+                changes[partition][key] = message.value()
+                last[partition] = message
+                size_bytes += len(message)
+        if len(messages) < RECORDS_PER_READ or size_bytes > RECORDS_PER_READ * 16_384:
+            break
+    return changes, {partition: message.offset() for partition, message in last.items()}

@@ -1,0 +1,179 @@
+"""One assignment of partitions, from its restore to its end. It is the engine's `Log`."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from confluent_kafka.admin import AdminClient
+
+from railhook_streams.core.limits import Limits
+from railhook_streams.core.shard import Draft, World, check_layout
+from railhook_streams.core.topics import Topics
+from railhook_streams.engine.engine import Engine
+from railhook_streams.engine.ports import Ports, Sender
+from railhook_streams.engine.telemetry import Telemetry
+from railhook_streams.kafka.offsets import Offsets, end_offsets, start_offsets
+from railhook_streams.kafka.provision import read_layout
+from railhook_streams.kafka.worker.config_feed import ConfigFeed
+from railhook_streams.kafka.worker.feed import Feed
+from railhook_streams.kafka.worker.membership import Membership
+from railhook_streams.kafka.worker.restore import max_disk_age_s, restore
+from railhook_streams.kafka.worker.store import PartitionDisk, TableStore
+from railhook_streams.kafka.worker.threads import Thread
+from railhook_streams.kafka.worker.transactions import Transactor, group_metadata
+from railhook_streams.settings import Settings
+
+CALL_DEADLINE_S = 15.0
+WATCH_INTERVAL_S = 10.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Equipment:
+    """What outlives sessions."""
+
+    settings: Settings
+    limits: Limits
+    admin: AdminClient
+    config: ConfigFeed
+    membership: Membership
+    feed: Feed
+    store: TableStore
+    disk_thread: Thread
+    """Opens, restores and closes databases, so that a session never overtakes the last one's work."""
+    sender: Sender
+    telemetry: Telemetry
+
+
+class Session:
+    def __init__(self, equipment: Equipment, partitions: set[int]) -> None:
+        self._equipment = equipment
+        self._settings = equipment.settings
+        self._topics = Topics.under(equipment.settings.topic_prefix)
+        self._partitions = partitions
+        self._inputs = [
+            (topic, partition) for topic in self._topics.inputs for partition in sorted(partitions)
+        ]
+        self._generation = equipment.membership.generation
+        self._transactions = Thread("transactions")
+        self._queries = Thread("queries")
+        self._transactor: Transactor | None = None
+        self._disks: dict[int, PartitionDisk] = {}
+        self._over = False
+        self.engine: Engine | None = None
+        self.restored_something_at = 0.0
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        """Returns once the engine has been stopped. Any error leaves nothing to carry on with."""
+        tasks: list[asyncio.Future[None]] = [self._failure]
+        try:
+            world = await self._restore()
+            engine = await self._start_engine(world)
+            tasks += [asyncio.create_task(engine.run()), asyncio.create_task(self._watch(world))]
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            self._over, self.engine = True, None
+            self._equipment.feed.stop()
+            for task in tasks:
+                task.cancel()
+            await self._close()
+
+    def fail(self, error: Exception) -> None:
+        if not self._failure.done():
+            self._failure.set_exception(error)
+
+    # The engine's port
+
+    async def commit(self, drafts: Sequence[Draft]) -> dict[int, int]:
+        assert self._transactor is not None
+        return await self._transactions.call(partial(self._transactor.commit, drafts), CALL_DEADLINE_S)
+
+    async def input_ends(self) -> Offsets:
+        return await self._queries.call(
+            partial(end_offsets, self._equipment.admin, self._inputs), CALL_DEADLINE_S
+        )
+
+    async def refresh_config(self) -> None:
+        await self._equipment.config.refresh()
+
+    def holds_lease(self) -> bool:
+        return not self._over and self._equipment.membership.holds_lease(self._generation)
+
+    # Starting and ending
+
+    async def _restore(self) -> World:
+        equipment, started = self._equipment, time.monotonic()
+        layout = await self._queries.call(
+            partial(read_layout, equipment.admin, self._settings), CALL_DEADLINE_S
+        )
+        world = World(
+            self._topics, layout.partitions, layout.topic_ids, equipment.config.catalog, equipment.limits
+        )
+        if self._partitions:
+            ends = await self._transactions.call(self._take_over, 2 * CALL_DEADLINE_S)
+            await equipment.disk_thread.call(partial(self._restore_disks, world, ends))
+        await equipment.config.refresh()
+        log.info("Restored partitions %s in %.1f s", sorted(self._partitions), time.monotonic() - started)
+        return world
+
+    def _take_over(self) -> dict[int, int]:
+        membership = group_metadata(
+            self._settings.topic_prefix, self._generation.number, self._generation.member_id
+        )
+        self._transactor = Transactor(self._settings, self._partitions, membership)
+        return self._transactor.take_over()
+
+    def _restore_disks(self, world: World, ends: dict[int, int]) -> None:
+        store, changelog = self._equipment.store, self._topics.changelog
+        max_age_s = max_disk_age_s(self._equipment.admin, changelog)
+        store.remove_stale(set(range(world.partitions)) - self._partitions, max_age_s)
+        for partition in self._partitions:
+            self._disks[partition] = store.open_disk(
+                partition, world.topic_ids[changelog], ends[partition], max_age_s
+            )
+        restore(self._settings, changelog, self._disks, ends, self._restoring)
+
+    def _restoring(self, moved: bool) -> bool:
+        if moved:
+            self.restored_something_at = time.monotonic()
+        return not self._over
+
+    async def _start_engine(self, world: World) -> Engine:
+        equipment = self._equipment
+        starts = await self._queries.call(
+            partial(start_offsets, equipment.admin, self._inputs), CALL_DEADLINE_S
+        )
+        await equipment.membership.heartbeat()
+        ports = Ports(self, dict(self._disks), equipment.sender, time.time, random.random)
+        self.engine = engine = Engine(world, ports, equipment.telemetry)
+        equipment.feed.start(
+            {(t, p): engine.shards[p].next_offsets.setdefault(t, at) for (t, p), at in starts.items()}
+        )
+        return engine
+
+    async def _watch(self, world: World) -> None:
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL_S)
+            self._equipment.feed.report_stalls()
+            layout = await self._queries.call(
+                partial(read_layout, self._equipment.admin, self._settings), CALL_DEADLINE_S
+            )
+            check_layout(layout.partitions, layout.topic_ids, world)
+
+    async def _close(self) -> None:
+        self._transactions.close()
+        self._queries.close()
+        await self._equipment.disk_thread.call(self._close_disks)
+
+    def _close_disks(self) -> None:
+        for disk in self._disks.values():
+            disk.close()
+        self._transactor = None  # Closing a producer blocks, so it is dropped here and not on the loop.

@@ -1,0 +1,144 @@
+"""The table's RocksDB, one database for each partition. It is a cache of the changelog."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from faust.stores import rocksdb
+from rocksdict import (
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+    WriteOptions,
+)
+
+from railhook_streams.core.limits import MIB
+from railhook_streams.core.table import Changes
+from railhook_streams.errors import RailhookError
+
+BLOCK_CACHE_BYTES = 32 * MIB
+WRITE_BUFFER_BYTES = 4 * MIB
+MAX_OPEN_FILES = 128
+
+BOOKMARK_KEY = b"\xffbookmark"
+
+log = logging.getLogger(__name__)
+
+
+class Bookmark(msgspec.Struct, array_like=True):
+    """How much of the changelog a database holds. Written with the rows, but not to the changelog."""
+
+    topic_id: str
+    changelog_offset: int
+    current_at: float
+    """When the database last had all of the changelog, or was empty."""
+
+
+class PartitionDisk:
+    def __init__(self, db: Rdict, bookmark: Bookmark) -> None:
+        self._db = db
+        self.bookmark = bookmark
+        self.get = db.get
+        self._unlogged = WriteOptions()
+        # The changelog is the log. A crash takes whole batches off the end, bookmark included.
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+
+    def keys(self, start: bytes, stop: bytes) -> Iterator[bytes]:
+        bounded = ReadOptions()
+        bounded.set_iterate_upper_bound(stop)  # Or a scan would go on over every deleted row beyond.
+        cursor = self._db.iter(bounded)
+        cursor.seek(start)
+        while cursor.valid():
+            yield cursor.key()
+            cursor.next()
+        cursor.status()
+
+    def write(self, changes: Changes, changelog_offset: int) -> None:
+        self.bookmark.current_at = time.time()
+        self.catch_up(changes, changelog_offset)
+
+    def catch_up(self, changes: Changes, changelog_offset: int) -> None:
+        """Writes a stretch of the changelog that need not be its end."""
+        batch = WriteBatch(raw_mode=True)
+        put, delete = batch.put, batch.delete
+        for key, value in changes.items():
+            if value is None:
+                delete(key)
+            else:
+                put(key, value)
+        self.bookmark.changelog_offset = changelog_offset
+        put(BOOKMARK_KEY, msgspec.msgpack.encode(self.bookmark))
+        self._db.write(batch, self._unlogged)
+
+    def close(self) -> None:
+        self._db.close()
+
+
+class TableStore(rocksdb.Store):
+    """Faust's store names the directories. A session opens them, since it alone knows when it is done."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._cache = Cache(BLOCK_CACHE_BYTES)
+
+    def open_disk(self, partition: int, topic_id: str, changelog_end: int, max_age_s: float) -> PartitionDisk:
+        """Starts from empty unless the rest of the changelog is sure to make the database whole."""
+        path = self.partition_path(partition)
+        try:
+            db = Rdict(str(path), self._options())
+        except Exception as error:  # rocksdict raises nothing narrower.
+            if "lock" in str(error).lower().replace("block", ""):
+                raise RailhookError(
+                    f"Another process is using {path}. Give each worker its own --datadir."
+                ) from None
+            flaw = str(error)
+        else:
+            row = db.get(BOOKMARK_KEY)
+            bookmark = (
+                msgspec.msgpack.decode(row, type=Bookmark) if row else Bookmark(topic_id, 0, time.time())
+            )
+            if bookmark.topic_id != topic_id or bookmark.changelog_offset > changelog_end:
+                flaw = "it belongs to another changelog"
+            elif time.time() - bookmark.current_at > max_age_s:
+                flaw = "the changelog may no longer have the deletions that it missed"
+            else:
+                return PartitionDisk(db, bookmark)
+            db.close()
+        log.warning("Rebuilding %s: %s", path, flaw)
+        Rdict.destroy(str(path))
+        return PartitionDisk(Rdict(str(path), self._options()), Bookmark(topic_id, 0, time.time()))
+
+    def remove_stale(self, unowned: set[int], max_age_s: float) -> None:
+        """Frees the disk of partitions that moved away, once it could not be reused anyway."""
+        for path in map(self.partition_path, unowned):
+            with contextlib.suppress(Exception):  # It is missing, or another process has it.
+                if time.time() - _last_written(path) > max_age_s:
+                    Rdict.destroy(str(path))
+
+    def _options(self) -> Options:
+        blocks = BlockBasedOptions()
+        blocks.set_block_cache(self._cache)
+        blocks.set_bloom_filter(10, False)
+        blocks.set_cache_index_and_filter_blocks(True)
+        options = Options(raw_mode=True)
+        options.create_if_missing(True)
+        options.set_block_based_table_factory(blocks)
+        options.set_compression_type(DBCompressionType.lz4())
+        options.set_write_buffer_size(WRITE_BUFFER_BYTES)
+        options.set_max_open_files(MAX_OPEN_FILES)
+        options.set_target_file_size_base(4 * WRITE_BUFFER_BYTES)
+        options.set_max_bytes_for_level_base(16 * WRITE_BUFFER_BYTES)
+        options.set_keep_log_file_num(2)
+        return options
+
+
+def _last_written(directory: Path) -> float:
+    return max(file.stat().st_mtime for file in directory.iterdir())

@@ -1,0 +1,138 @@
+"""The transactional producer of one assignment. Every call blocks."""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from railhook_streams.core.rows import META, PING
+from railhook_streams.core.shard import Draft
+from railhook_streams.core.topics import Topics
+from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.kafka.clients import new_producer
+from railhook_streams.settings import Settings
+
+TRANSACTION_TIMEOUT_S = 10.0
+"""Also how long a frozen worker's open transaction can block readers, if nobody ends it sooner."""
+PARALLEL_INITS = 16
+
+_DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+
+
+def group_metadata(group: str, generation: int, member: str) -> bytes:
+    """What `Consumer.consumer_group_metadata` would return. Our member is aiokafka's, so we write it."""
+    return b"CGMDv2:" + struct.pack("=i", generation) + f"{group}\0{member}\0".encode() + b"\x01"
+
+
+class Transactor:
+    def __init__(self, settings: Settings, partitions: Iterable[int], membership: bytes) -> None:
+        self._settings = settings
+        self._topics = Topics.under(settings.topic_prefix)
+        self._partitions = sorted(partitions)
+        self._membership = membership
+        self._producer = self._new_producer(self._partitions[0])
+        self._changelog_ends: dict[int, int] = {}
+
+    def take_over(self) -> dict[int, int]:
+        """Ends what earlier owners left open, and returns how far each changelog partition must be read.
+
+        A worker's transactional id is named after its lowest partition, so claiming the id of every
+        partition aborts those transactions now instead of at their timeout. The ping then marks the
+        end: all that an earlier owner can still commit lies before it. It also heals a transaction
+        whose marker a lone broker lost in a crash, which would stall committed readers for good.
+        """
+        with _translated("taking over partitions"), ThreadPoolExecutor(PARALLEL_INITS) as pool:
+            list(pool.map(self._claim, self._partitions))
+            self._producer.begin_transaction()
+            for partition in self._partitions:
+                self._producer.produce(self._topics.changelog, b"", PING, partition, self._note_end)
+            self._flush()
+            self._retrying(self._producer.commit_transaction)
+        return dict(self._changelog_ends)
+
+    def commit(self, drafts: Sequence[Draft]) -> dict[int, int]:
+        producer, changelog = self._producer, self._topics.changelog
+        with _translated("committing"):
+            producer.begin_transaction()
+            produce = producer.produce
+            for draft in drafts:
+                for key, value in draft.changes.items():
+                    if key == META:  # Always the last row.
+                        produce(changelog, value, key, draft.partition, self._note_end)
+                    else:
+                        produce(changelog, value, key, draft.partition)
+                for topic, partition, record_key, value, headers in draft.journal.records:
+                    if headers:
+                        produce(topic, value, record_key, partition, headers=list(headers))
+                    else:
+                        produce(topic, value, record_key, partition)
+            # The records must be in the log before the fence is passed, or the next owner could miss them.
+            self._flush()
+            offsets = [
+                TopicPartition(topic, draft.partition, offset)
+                for draft in drafts
+                for topic, offset in draft.next_offsets.items()
+            ]
+            assert offsets, "librdkafka would skip the request, and with it the fence"
+            # The fence: the broker refuses offsets from a member of an earlier generation.
+            self._retrying(producer.send_offsets_to_transaction, offsets, self._membership)
+            self._retrying(producer.commit_transaction)
+        return dict(self._changelog_ends)
+
+    def _claim(self, partition: int) -> None:
+        producer = self._producer if partition == self._partitions[0] else self._new_producer(partition)
+        self._retrying(producer.init_transactions)
+
+    def _new_producer(self, partition: int) -> Producer:
+        config = {
+            "transactional.id": f"{self._settings.topic_prefix}-{partition}",
+            "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
+            "retry.backoff.ms": 1,  # Back-to-back transactions wait this long for the last one's markers.
+            "linger.ms": 100,  # Batches leave at the flush.
+            "queue.buffering.max.messages": 0,  # The engine bounds a commit.
+        }
+        return new_producer(self._settings, config)
+
+    def _note_end(self, error: KafkaError | None, message: Message) -> None:
+        if error is None:  # Otherwise the transaction fails.
+            self._changelog_ends[message.partition() or 0] = (message.offset() or 0) + 1
+
+    def _flush(self) -> None:
+        if self._producer.flush(TRANSACTION_TIMEOUT_S):
+            raise KafkaUnavailable("Kafka did not take a commit's records in time.")
+
+    def _retrying(self, call: Callable[..., None], *arguments: Any) -> None:
+        try:
+            call(*arguments, TRANSACTION_TIMEOUT_S)
+        except KafkaException as failure:
+            error = failure.args[0]
+            if not error.retriable() or error.code() == KafkaError._TIMED_OUT:
+                raise
+            call(*arguments, TRANSACTION_TIMEOUT_S)
+
+
+@contextmanager
+def _translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as failure:
+        error = failure.args[0]
+        if error.code() in _DENIED:
+            raise RailhookError(
+                f"Kafka denied access while {doing}: {error.name()}: {error.str()} "
+                "`railhook-streams topics plan` prints the ACLs that a worker needs."
+            ) from None
+        if error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE):
+            raise RailhookError(
+                f"A topic refused a record while {doing}: {error.str()} "
+                "`railhook-streams topics check` names it."
+            ) from None
+        raise KafkaUnavailable(f"Kafka failed while {doing}: {error.name()}: {error.str()}") from failure
