@@ -15,10 +15,10 @@ from railhook_streams.api.routing import MANAGER
 from railhook_streams.core.config import DEFAULT_PROJECT
 from railhook_streams.core.events import MAX_FIELD_CHARS
 from railhook_streams.errors import KafkaUnavailable
+from railhook_streams.history import BEHIND_HEADER
 from railhook_streams.history.answers import Answers
 from railhook_streams.history.rows import NO_PROJECT
 from railhook_streams.history.service import History, open_history
-from railhook_streams.history.views import BEHIND_HEADER
 from railhook_streams.manage.access import Scope
 from railhook_streams.manage.errors import NotFound
 from railhook_streams.manage.fields import iso_ms
@@ -42,10 +42,6 @@ HISTORY = web.AppKey("history", History)
 _TURNS = web.AppKey("history_turns", _Turns)
 _ASKED = web.RequestKey("asked_history", bool)
 
-When = Annotated[
-    str,
-    Meta(description="ISO 8601, or as in `2h ago`. UTC unless it says.", examples=["2026-03-04T15:30:00Z"]),
-]
 Label = Annotated[str, Meta(min_length=1, max_length=MAX_FIELD_CHARS)]
 
 T = TypeVar("T")

@@ -7,7 +7,6 @@ from aiohttp import web
 
 from railhook_streams.api.history_access import (
     Label,
-    When,
     ask,
     not_found,
     projects_of,
@@ -17,7 +16,7 @@ from railhook_streams.api.history_access import (
 from railhook_streams.api.pages import Page, PageQuery
 from railhook_streams.api.routing import Routes
 from railhook_streams.history import redrive
-from railhook_streams.history.dates import read_range
+from railhook_streams.history.dates import When, read_range
 from railhook_streams.history.payloads import event_payload, original_event
 from railhook_streams.history.redrive import Redriven
 from railhook_streams.history.rows import DLQ, PENDING, SKIPPED, SUCCESS, Delivery

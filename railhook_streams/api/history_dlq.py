@@ -9,7 +9,6 @@ from msgspec import Meta
 
 from railhook_streams.api.history_access import (
     Label,
-    When,
     ask,
     bulk_turn,
     not_found,
@@ -21,7 +20,7 @@ from railhook_streams.api.pages import Page, PageQuery
 from railhook_streams.api.routing import Routes
 from railhook_streams.core.config import Hidden
 from railhook_streams.history import redrive
-from railhook_streams.history.dates import read_range
+from railhook_streams.history.dates import When, read_range
 from railhook_streams.history.payloads import letter_payload
 from railhook_streams.history.redrive import Plan, Redriven
 from railhook_streams.history.rows import Letter

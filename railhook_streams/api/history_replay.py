@@ -4,28 +4,15 @@ import asyncio
 
 from aiohttp import web
 
-from railhook_streams.api.history_access import When, bulk_turn
+from railhook_streams.api.history_access import bulk_turn
 from railhook_streams.api.routing import Routes
 from railhook_streams.errors import RailhookError
-from railhook_streams.history.replay import Estimate, Replay, Replayed
+from railhook_streams.history.replay import Estimate, Replay, Replayed, ReplayRange
 from railhook_streams.manage.access import Scope
-from railhook_streams.manage.fields import Fields, Id
-from railhook_streams.manage.subscriptions import TypePattern
 
 MAX_READ_RECORDS = 10_000_000
 
 routes = Routes("Replay")
-
-
-class ReplayRange(Fields, kw_only=True):
-    """Both dates are inclusive, and are those of the records in the events topic."""
-
-    read_only = ()
-
-    from_date: When
-    to_date: When = "now"
-    event_type: TypePattern | None = None
-    endpoint_id: Id | None = None
 
 
 @routes.route("POST", "/projects/{projectId}/replay/estimate")
@@ -47,7 +34,7 @@ async def replay(scope: Scope, request: web.Request, body: ReplayRange) -> Repla
 
 
 def _plan(scope: Scope, body: ReplayRange) -> Replay:
-    planned = Replay(scope, body.from_date, body.to_date, body.endpoint_id, body.event_type)
+    planned = Replay(scope, body)
     if planned.records_to_read > MAX_READ_RECORDS:
         raise RailhookError(
             f"This would read over {MAX_READ_RECORDS:,} records, the limit for one request. "

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 import msgspec
 
 from railhook_streams.core.catalog import Catalog
+from railhook_streams.core.config import DEFAULT_PROJECT
 from railhook_streams.core.records import Outcome
 from railhook_streams.history import activity
 from railhook_streams.history.lanes import is_failing, lane_view, wait_of
@@ -30,7 +31,7 @@ from railhook_streams.history.views import (
     delivery_view,
     letter_view,
 )
-from railhook_streams.history.wording import notice_sentence, step_sentence
+from railhook_streams.history.wording import notice_sentence, step_kind, step_sentence
 from railhook_streams.manage.fields import iso_ms
 
 MAX_TRACED_DELIVERIES = 1000
@@ -71,7 +72,9 @@ class Answers:
             waits_for=wait_of(self.db, self.catalog, delivery) if delivery.status == PENDING else None,
             last_response=last_response(self.db, delivery),
             timeline=[
-                StepView(at=iso_ms(s.at), kind=s.kind, message=step_sentence(s), response_body=s.response)
+                StepView(
+                    at=iso_ms(s.at), kind=step_kind(s), message=step_sentence(s), response_body=s.response
+                )
                 for _, s in steps_of(self.db, delivery, MAX_TIMELINE_STEPS)
             ],
         )
@@ -90,7 +93,7 @@ class Answers:
         return letter_view(letter, self.db.execute(query, (letter.row,)).fetchone()[0])
 
     def unhidden(self, of: Selection) -> Selection:
-        hidden = self.catalog.hidden.get(of.projects[0])
+        hidden = self.catalog.hidden.get(of.projects[0] or DEFAULT_PROJECT)
         return replace(of, from_ms=max(of.from_ms, hidden.through + 1)) if hidden else of
 
     def dlq_stats(self, of: Selection, now_ms: int) -> DlqStats:

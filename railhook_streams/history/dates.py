@@ -2,12 +2,19 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import Annotated
 
 from dateutil import parser
+from msgspec import Meta
 
 from railhook_streams.errors import RailhookError
 
 MAX_DATE_CHARS = 100
+
+When = Annotated[
+    str,
+    Meta(description="ISO 8601, or as in `2h ago`. UTC unless it says.", examples=["2026-03-04T15:30:00Z"]),
+]
 
 _UNITS = {
     name: timedelta(**{unit: 1})

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from railhook_streams.core.catalog import Catalog
+from railhook_streams.core.topics import Record
 from railhook_streams.errors import RailhookError
 from railhook_streams.history.database import is_damage
 from railhook_streams.history.store import Store
@@ -43,7 +44,7 @@ class _Mark(NamedTuple):
 class Follower:
     def __init__(self, settings: Settings, store: Store, topics: Sequence[str]) -> None:
         self.complete_to: float | None = None
-        self.records_read = self.records_left = 0
+        self.records_read = 0
         self.trouble: str | None = None
         self._settings, self._store, self._topics = settings, store, topics
         self._admin = new_admin(settings)
@@ -103,7 +104,6 @@ class Follower:
                 if abs(now - marked_at) >= MARK_S or self._wanted_at > marked_at:
                     marked_at, ends = now, end_offsets(self._admin, partitions)
                     self._erase(config.refresh())
-                    self.records_left = sum(max(ends[p] - positions[p], 0) for p in partitions)
                     mark = mark or _Mark(now, ends)
                 self._take_batch(reader, positions)
                 if now >= upkeep_at:
@@ -115,7 +115,8 @@ class Follower:
                     marked_at, mark = mark.at, None
 
     def _take_batch(self, reader: Consumer, positions: Offsets) -> None:
-        records, size = [], 0
+        records: list[Record] = []
+        size = 0
         moved: Offsets = {}
         while len(records) < BATCH_RECORDS and size < BATCH_BYTES:
             messages = reader.consume(POLL_RECORDS, POLL_S)

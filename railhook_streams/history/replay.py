@@ -18,13 +18,14 @@ from railhook_streams.core.ids import home_partition
 from railhook_streams.core.topics import Headers, Record
 from railhook_streams.errors import KafkaUnavailable, RailhookError
 from railhook_streams.history import log
-from railhook_streams.history.dates import read_range
+from railhook_streams.history.dates import When, read_range
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_admin
 from railhook_streams.kafka.offsets import end_offsets, start_offsets
 from railhook_streams.kafka.provision import read_layout
 from railhook_streams.manage import endpoints
 from railhook_streams.manage.access import Scope
-from railhook_streams.manage.fields import View, iso_ms
+from railhook_streams.manage.fields import Fields, Id, View, iso_ms
+from railhook_streams.manage.subscriptions import TypePattern
 
 MAX_BODIES_IN_PARTS = 100_000
 REMEMBERED_IDS = 100_000
@@ -32,6 +33,17 @@ PROGRESS_RECORDS = 1000
 
 Advance = Callable[[int], None]
 _Identity = tuple[bytes | None, str | None, str]
+
+
+class ReplayRange(Fields, kw_only=True):
+    """Both dates are inclusive, and are those of the records in the events topic."""
+
+    read_only = ()
+
+    from_date: When
+    to_date: When = "now"
+    event_type: TypePattern | None = None
+    endpoint_id: Id | None = None
 
 
 class Estimate(View, kw_only=True):
@@ -49,15 +61,9 @@ class Replayed(Estimate, kw_only=True):
 
 
 class Replay:
-    def __init__(
-        self,
-        scope: Scope,
-        start: str,
-        end: str,
-        endpoint_id: str | None = None,
-        event_type: str | None = None,
-    ) -> None:
-        settings, catalog, times = scope.manager.settings, scope.catalog, read_range(start, end)
+    def __init__(self, scope: Scope, wanted: ReplayRange) -> None:
+        settings, catalog, endpoint_id = scope.manager.settings, scope.catalog, wanted.endpoint_id
+        times = read_range(wanted.from_date, wanted.to_date)
         audience = [endpoints.find(scope, endpoint_id)] if endpoint_id else catalog.endpoints_of(scope.id)
         self._patterns = {
             e.id.encode(): [s.event_type for s in catalog.subscriptions_of(e.id) if s.enabled]
@@ -67,7 +73,7 @@ class Replay:
         self._erased_ms = {
             removal.id.encode(): removal.erased_at for removal in removals if removal.erased_at
         }
-        self._settings, self._event_type = settings, event_type
+        self._settings, self._event_type = settings, wanted.event_type
         self._from_ms, self._to_ms = times["from_ms"], times["to_ms"]
         self._topic = scope.manager.topics.events
         # A body in parts is replayed whole, also if only some of its parts fall in the range.

@@ -15,7 +15,8 @@ from railhook_streams.history.database import Database
 from railhook_streams.history.dates import unix_ms
 from railhook_streams.history.letters import LetterFold
 from railhook_streams.history.outcomes import OutcomeFold
-from railhook_streams.history.rows import DLQ, NO_PROJECT, RESENT, SKIPPED, SUCCESS, letter_id
+from railhook_streams.history.rows import DLQ, RESENT, SKIPPED, SUCCESS, letter_id
+from railhook_streams.history.table import projects_in
 from railhook_streams.kafka.offsets import Offsets
 
 FORGET_ROWS = 5000
@@ -102,7 +103,7 @@ class Store:
         left = FORGET_ROWS
         condition = "project = ? AND status IN (?, ?, ?) AND at < ? AND ended_at < ?"
         with self._change() as (db, outcomes, letters):
-            for project in _projects(db, "deliveries"):
+            for project in projects_in(db, "deliveries"):
                 ended = project, SUCCESS, DLQ, SKIPPED, before_ms, before_ms
                 old = _some_ids(db, "deliveries", condition, *ended, limit=left)
                 outcomes.forget(old, before_ms)
@@ -110,9 +111,9 @@ class Store:
             for (topic, partition), start in starts.items():
                 if topic == self._topics.dlq:
                     left -= letters.forget_records(partition, start, left)
-            for project in _projects(db, "activity"):
+            for project in projects_in(db, "activity"):
                 activity.forget(db, project, before_ms)
-            for project in _projects(db, "notices"):
+            for project in projects_in(db, "notices"):
                 db.execute("DELETE FROM notices WHERE project = ? AND at < ?", (project, before_ms))
         return left > 0
 
@@ -154,11 +155,3 @@ def _some_ids(
 ) -> list[str]:
     found = db.execute(f"SELECT id FROM {table} WHERE {condition} LIMIT ?", (*values, limit))
     return [row_id for (row_id,) in found]
-
-
-def _projects(db: Connection, table: str) -> Iterator[str]:
-    """Hops along the index, where DISTINCT would read all of it."""
-    project: str | None = NO_PROJECT
-    while project is not None:
-        yield project
-        (project,) = db.execute(f"SELECT min(project) FROM {table} WHERE project > ?", (project,)).fetchone()

@@ -1,6 +1,6 @@
 """Deliveries, lanes and letters are stored, counted and paged alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Generic, TypeVar
@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from railhook_streams.history import tallies
-from railhook_streams.history.rows import Delivery, Lane, Letter, Row
+from railhook_streams.history.rows import NO_PROJECT, Delivery, Lane, Letter, Row
 from railhook_streams.history.tallies import MINUTE_MS, Mark
 
 END_OF_TIME_MS = 2**53
@@ -122,6 +122,14 @@ class Table(Generic[R]):
 DELIVERIES = Table("deliveries", Delivery, ("lane", "stage", "place", "ended_at"))
 LANES = Table("lanes", Lane)
 LETTERS = Table("letters", Letter)
+
+
+def projects_in(db: Connection, table: str) -> Iterator[str]:
+    """Hops along the index, where DISTINCT would read all of it."""
+    project: str | None = NO_PROJECT
+    while project is not None:
+        yield project
+        (project,) = db.execute(f"SELECT min(project) FROM {table} WHERE project > ?", (project,)).fetchone()
 
 
 def _mark(row: Row) -> Mark:

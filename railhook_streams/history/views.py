@@ -5,8 +5,6 @@ from typing import Literal
 from railhook_streams.history.rows import Delivery, Letter, Step
 from railhook_streams.manage.fields import View, iso_ms
 
-BEHIND_HEADER = "X-History-Behind"
-
 Ranges = list[list[int]]
 
 

@@ -11,6 +11,12 @@ _SKIPS = {
 }
 
 
+def step_kind(step: Step) -> str:
+    if step.kind != "attempt":
+        return step.kind
+    return "delivered" if step.result == "delivered" else "failed"
+
+
 def step_sentence(step: Step) -> str:
     match step.kind:
         case "admitted":
@@ -32,10 +38,9 @@ def step_sentence(step: Step) -> str:
 
 
 def _attempt_sentence(step: Step) -> str:
-    verb = "delivered" if step.result == "delivered" else "failed"
     batch = f", in a batch of {step.batch}" if step.batch else ""
     took = "" if step.duration_ms is None else f" after {step.duration_ms} ms"
-    return f"Attempt {step.attempt} {verb}{batch}: {step.error or f'HTTP {step.status}'}{took}."
+    return f"Attempt {step.attempt} {step_kind(step)}{batch}: {step.error or f'HTTP {step.status}'}{took}."
 
 
 def notice_sentence(outcome: Outcome) -> str:

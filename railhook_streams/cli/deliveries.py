@@ -1,0 +1,110 @@
+"""`railhook-streams deliveries`"""
+
+import click
+
+from railhook_streams.cli.output import json_option, note, print_json, print_table
+from railhook_streams.cli.remote import Api, limit_option, project_option
+from railhook_streams.cli.story import Json, marks, print_story
+
+_id_argument = click.argument("delivery_id")
+
+
+class _ListsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        bare = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["list", *args] if bare else args)
+
+
+@click.group(cls=_ListsByDefault)
+def deliveries() -> None:
+    """List deliveries and their attempts, and steer one. Asks the API at RAILHOOK_URL.
+
+    \b
+    Examples:
+      railhook-streams deliveries --status pending --endpoint shop
+      railhook-streams deliveries retry-now 5b1e0c9a-7d42-8c11-a3f0-2f6f0d9be771
+    """
+
+
+@deliveries.command("list")
+@click.option("--status", type=click.Choice(["pending", "success", "dlq", "skipped"], case_sensitive=False))
+@click.option("--endpoint", metavar="ID")
+@click.option("--event", metavar="ID")
+@click.option(
+    "--from", "--since", "start", metavar="TIME", help="Such as '2h ago' or '2026-03-04 15:30' (UTC)."
+)
+@click.option("--to", "--until", "end", metavar="TIME")
+@project_option
+@limit_option
+@json_option
+def list_(project: str | None, limit: int, as_json: bool, **given: str | None) -> None:
+    """List deliveries, newest first. This is the default command.
+
+    \b
+    Example:
+      railhook-streams deliveries list --status dlq --from yesterday
+    """
+    api = Api()
+    query = {
+        "status": given["status"] and given["status"].upper(),
+        "endpointId": given["endpoint"],
+        "eventId": given["event"],
+        "fromDate": given["start"],
+        "toDate": given["end"],
+    }
+    found = api.first(limit, "deliveries", "projects", api.project(project), **query)
+    if as_json:
+        print_json(found)
+        return
+    headings = "CREATED", "DELIVERY", "ENDPOINT", "EVENT", "NUMBER", "STATUS", "ATTEMPTS", "NOTES"
+    print_table(headings, map(_row, found), "No delivery matches.")
+
+
+@deliveries.command()
+@_id_argument
+@json_option
+def show(delivery_id: str, as_json: bool) -> None:
+    """Show one delivery and its attempts.
+
+    \b
+    Example:
+      railhook-streams deliveries show 5b1e0c9a-7d42-8c11-a3f0-2f6f0d9be771
+    """
+    api = Api()
+    delivery = api.call("GET", "deliveries", delivery_id)
+    if as_json:
+        print_json(delivery | {"attempts": api.call("GET", "deliveries", delivery_id, "attempts")})
+    else:
+        print_story(delivery)
+
+
+@deliveries.command("retry-now")
+@_id_argument
+def retry_now(delivery_id: str) -> None:
+    """Make a pending delivery's next attempt due now.
+
+    \b
+    Example:
+      railhook-streams deliveries retry-now 5b1e0c9a-7d42-8c11-a3f0-2f6f0d9be771
+    """
+    Api().call("POST", "deliveries", delivery_id, "retry-now")
+    note("Its next attempt is due now.")
+
+
+@deliveries.command()
+@_id_argument
+def abandon(delivery_id: str) -> None:
+    """Dead-letter a pending delivery, so that its lane moves on.
+
+    \b
+    Example:
+      railhook-streams deliveries abandon 5b1e0c9a-7d42-8c11-a3f0-2f6f0d9be771
+    """
+    Api().call("POST", "deliveries", delivery_id, "abandon")
+    note(f"Abandoned. To send it after all: railhook-streams dlq retry {delivery_id}")
+
+
+def _row(delivery: Json) -> list[object]:
+    fields = "createdAt", "id", "endpointId", "eventId", "sequenceNumber", "status", "attemptCount"
+    notes = ", ".join(filter(None, (marks(delivery), delivery["lastError"])))
+    return [*(delivery[field] for field in fields), notes or None]

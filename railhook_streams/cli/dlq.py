@@ -1,0 +1,222 @@
+"""`railhook-streams dlq`"""
+
+import heapq
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+import msgspec
+
+from railhook_streams.cli.output import (
+    json_option,
+    note,
+    plain,
+    print_fields,
+    print_json,
+    print_table,
+    progress,
+)
+from railhook_streams.cli.remote import limit_option, note_if_cut
+from railhook_streams.cli.session import options
+from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.history import redrive
+from railhook_streams.history.answers import Answers
+from railhook_streams.history.dates import read_range
+from railhook_streams.history.follower import Follower
+from railhook_streams.history.log import STALL_S
+from railhook_streams.history.payloads import letter_payload
+from railhook_streams.history.redrive import Redriven
+from railhook_streams.history.rows import Letter
+from railhook_streams.history.service import open_history
+from railhook_streams.history.table import LETTERS, Selection, projects_in
+from railhook_streams.history.views import LetterView
+from railhook_streams.kafka.provision import ensure_topics
+from railhook_streams.kafka.registry import ConfigReader
+from railhook_streams.settings import Settings
+
+PROGRESS_S = 0.05
+
+_filters = options(
+    click.option("--project", metavar="ID", help="By default, all of them."),
+    click.option("--endpoint", metavar="ID"),
+    click.option("--event", metavar="ID"),
+    click.option("--reason", help="Such as rejected or attempts_exhausted."),
+    click.option("--from", "--since", "start", metavar="TIME", help="Such as '2h ago' or 2026-03-04 (UTC)."),
+    click.option("--to", "--until", "end", metavar="TIME"),
+    click.option("--hidden", is_flag=True, help="Also take those that were hidden."),
+)
+
+
+@click.group()
+def dlq() -> None:
+    """List, show and redrive dead letters, straight from Kafka.
+
+    \b
+    Examples:
+      railhook-streams dlq list --endpoint shop
+      railhook-streams dlq retry --endpoint shop --from '2h ago' --dry-run
+    """
+
+
+@dlq.command("list")
+@_filters
+@limit_option
+@json_option
+def list_(limit: int, as_json: bool, **filters: Any) -> None:
+    """List the dead letters that have not been redriven, newest first.
+
+    \b
+    Example:
+      railhook-streams dlq list --reason rejected --from yesterday
+    """
+    times = read_range(filters["start"], filters["end"])
+    with _letters(Settings.from_env()) as answers:
+        selections = _selections(answers, filters, times)
+        newest = (
+            row for of in selections for row in LETTERS.page(answers.db, of, 0, limit, newest_first=True)
+        )
+        found = [answers.letter(row) for row in heapq.nlargest(limit, newest, lambda row: (row.at, row.row))]
+        note_if_cut(limit, sum(LETTERS.count(answers.db, of) for of in selections))
+    if as_json:
+        print_json(found)
+        return
+    headings = "FAILED", "DELIVERY", "ENDPOINT", "EVENT", "REASON", "ERROR"
+    print_table(headings, map(_row, found), "No dead letter matches.")
+
+
+@dlq.command()
+@click.argument("delivery_id")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print its record as Kafka has it: a line for each part."
+)
+def show(delivery_id: str, as_json: bool) -> None:
+    """Show one dead letter, with its body.
+
+    \b
+    Example:
+      railhook-streams dlq show 5b1e0c9a-7d42-8c11-a3f0-2f6f0d9be771
+    """
+    settings = Settings.from_env()
+    with _letters(settings) as answers:
+        letter = _find(answers, delivery_id)
+        view, spots = answers.letter(letter), redrive.spots_of(answers.db, letter)
+    if not as_json:
+        print_fields({name: value for name, value in msgspec.to_builtins(view).items() if value is not None})
+    for _, record in redrive.read_spots(settings, spots):
+        if as_json:
+            click.echo(record.value)
+        elif payload := letter_payload(record):
+            part, cut = (
+                f"part {payload.part}, " if payload.part else "",
+                " (its start)" if payload.cut else "",
+            )
+            click.secho(plain(f"{part}{payload.content_type}, {payload.size_bytes:,} bytes{cut}"), bold=True)
+            click.echo("\n".join(map(plain, payload.text.split("\n"))))
+
+
+@dlq.command()
+@click.argument("delivery_ids", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Needed if there is neither an id nor a filter.")
+@_filters
+@click.option("--dry-run", is_flag=True, help="Count them, and send nothing.")
+@json_option
+def retry(
+    delivery_ids: tuple[str, ...], everything: bool, dry_run: bool, as_json: bool, **filters: Any
+) -> None:
+    """Redrive dead letters, in the order in which they died.
+
+    Each keeps its id and number, gets fresh attempts, and joins the tail of its lane. One that has been
+    redriven is left out, so a run that was cut short can be repeated.
+
+    \b
+    Examples:
+      railhook-streams dlq retry 5b1e0c9a-7d42-8c11-a3f0-2f6f0d9be771
+      railhook-streams dlq retry --endpoint shop --reason attempts_exhausted
+    """
+    if not (delivery_ids or everything or any(filters.values())):
+        raise click.UsageError(
+            "Name the dead letters: by id, with a filter such as --endpoint, or with --all."
+        )
+    settings, times = Settings.from_env(), read_range(filters["start"], filters["end"])
+    with _letters(settings) as answers:
+        for delivery_id in delivery_ids:
+            if not _find(answers, delivery_id).status:
+                note(f"{delivery_id} has been redriven already.")
+        selections = _selections(answers, filters | ({"hidden": True} if delivery_ids else {}), times)
+        plan = redrive.plan_all(answers.db, selections, delivery_ids or None)
+    counts = plan.counts
+    if not dry_run:
+        with progress("Redriving", counts.redriven) as advance:
+            counts = redrive.redrive(settings, plan, advance)
+    _report(counts, dry_run, as_json)
+    if delivery_ids and counts.truncated:
+        raise RailhookError("A body that was too large to keep cannot be redriven. Have it sent again.")
+
+
+@contextmanager
+def _letters(settings: Settings) -> Iterator[Answers]:
+    """Reads the DLQ, and the redrives in the retry topic, into a history that lasts for one command."""
+    ensure_topics(settings)
+    with closing(ConfigReader(settings)) as config:
+        catalog = config.refresh()
+    with (
+        TemporaryDirectory(prefix="railhook-dlq-") as directory,
+        open_history(settings, Path(directory), letters_only=True) as history,
+    ):
+        _wait_for(history.follower)
+        history.follower.stop()
+        with history.database.read() as db:
+            yield Answers(db, catalog)
+
+
+def _wait_for(follower: Follower) -> None:
+    shown, moved_at = 0, time.monotonic()
+    with progress("Reading dead letters and redrives") as advance:
+        while follower.complete_to is None:
+            if (read := follower.records_read) > shown:
+                advance(read - shown)
+                shown, moved_at = read, time.monotonic()
+            if follower.trouble or time.monotonic() - moved_at > STALL_S:
+                raise KafkaUnavailable(f"Cannot read the dead letters: {follower.trouble or 'it stalled'}")
+            time.sleep(PROGRESS_S)
+
+
+def _selections(answers: Answers, filters: dict[str, Any], times: dict[str, int]) -> list[Selection]:
+    projects = [filters["project"]] if filters["project"] else projects_in(answers.db, LETTERS.name)
+    reasons = [filters["reason"].lower()] if filters["reason"] else None
+    each = [Selection([p], reasons, filters["endpoint"], filters["event"], **times) for p in projects]
+    return each if filters["hidden"] else [answers.unhidden(of) for of in each]
+
+
+def _find(answers: Answers, delivery_id: str) -> Letter:
+    letter = LETTERS.get(answers.db, plain(delivery_id))
+    if letter is None or letter.reason is None:
+        raise RailhookError(
+            f"There is no dead letter {delivery_id!r}. `railhook-streams dlq list` has the ids."
+        )
+    return letter
+
+
+def _row(letter: LetterView) -> list[object]:
+    shape = " (body not kept)" if letter.truncated else f" ({letter.parts} parts)" if letter.parts else ""
+    ids = letter.delivery_id, letter.endpoint_id, letter.event_id
+    return [letter.failed_at, *ids, f"{letter.reason}{shape}", letter.error]
+
+
+def _report(counts: Redriven, dry_run: bool, as_json: bool) -> None:
+    if as_json:
+        print_json(msgspec.to_builtins(counts) | {"dryRun": dry_run})
+    else:
+        verb, noun = (
+            "Would redrive" if dry_run else "Redrove",
+            "letter" if counts.redriven == 1 else "letters",
+        )
+        click.echo(f"{verb} {counts.redriven:,} dead {noun}.")
+    if counts.truncated:
+        note(f"Left out {counts.truncated:,} whose body was too large to keep.")
+    if counts.remaining:
+        note(f"{counts.remaining:,} more are past the limit of one run. Run it again for those.")

@@ -1,0 +1,86 @@
+"""What the commands that read history share: the API at RAILHOOK_URL, and paging."""
+
+import asyncio
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import click
+import msgspec
+from yarl import URL
+
+from railhook_streams.cli.output import note
+from railhook_streams.core.config import DEFAULT_PROJECT
+from railhook_streams.errors import RailhookError
+from railhook_streams.history import BEHIND_HEADER
+from railhook_streams.settings import Settings
+
+TIMEOUT_S = 30
+PAGE_ITEMS = 100
+
+project_option = click.option("--project", metavar="ID", help="By default the key's own, else `default`.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="How many to show."
+)
+
+
+class Api:
+    def __init__(self) -> None:
+        self._settings = Settings.from_env()
+        self._warned = False
+        key = next(iter(self._settings.api_keys), "")
+        if not (key and key.isprintable()):
+            raise RailhookError("Set RAILHOOK_API_KEY to the operator's key, or to a project's.")
+
+    def project(self, named: str | None) -> str:
+        if named:
+            return named
+        projects = self.call("GET", "projects")
+        return str(projects[0]["id"]) if len(projects) == 1 else DEFAULT_PROJECT
+
+    def call(self, method: str, *segments: str, **query: object) -> Any:
+        path = "/".join(quote(segment, safe="", errors="surrogateescape") for segment in segments)
+        given = urlencode(
+            {n: value for n, value in query.items() if value is not None}, errors="surrogateescape"
+        )
+        url = URL(f"{self._settings.api_url}/api/v1/{path}?{given}", encoded=True)
+        try:
+            return asyncio.run(self._exchange(method, url))
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            raise RailhookError(
+                f"No API answers at {url.origin()} (RAILHOOK_URL): {str(error) or 'it timed out'}. "
+                "Start one with `railhook-streams api`."
+            ) from None
+
+    def first(self, limit: int, *segments: str, **query: object) -> list[Any]:
+        """The first items of a paged list. Says so if there are more."""
+        items: list[Any] = []
+        size = min(limit, PAGE_ITEMS)
+        for number in range(-(-limit // size)):
+            page = self.call("GET", *segments, **query, page=number, size=size)
+            items += page["content"]
+            if page["last"]:
+                break
+        note_if_cut(limit, page["totalElements"])
+        return items[:limit]
+
+    async def _exchange(self, method: str, url: URL) -> Any:
+        headers = {"X-API-Key": self._settings.api_keys[0]}
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_S)) as session,
+            session.request(method, url, headers=headers, allow_redirects=False) as response,
+        ):
+            answer = msgspec.json.decode(await response.read() or b"null")
+        if (behind := response.headers.get(BEHIND_HEADER)) and not self._warned:
+            self._warned = True
+            reach = "Some of it is missing" if behind == "starting" else f"It is complete to {behind}"
+            note(f"History is catching up with Kafka. {reach}.")
+        if response.status >= 300:
+            said = answer.get("message") if isinstance(answer, dict) else None
+            raise RailhookError(said or f"{url.origin()} (RAILHOOK_URL) answered {response.status}.")
+        return answer
+
+
+def note_if_cut(limit: int, total: int) -> None:
+    if total > limit:
+        note(f"Showing {limit:,} of {total:,}. Raise --limit for more.")

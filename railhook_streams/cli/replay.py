@@ -1,0 +1,62 @@
+"""`railhook-streams replay`"""
+
+import signal
+from typing import Any
+
+import click
+
+from railhook_streams.cli.output import json_option, note, print_json, progress
+from railhook_streams.cli.session import confirm, in_project, typed
+from railhook_streams.history.replay import Estimate, Replay, ReplayRange
+from railhook_streams.manage.access import Scope
+
+
+@click.command()
+@click.option(
+    "--from",
+    "--since",
+    "from_date",
+    metavar="TIME",
+    required=True,
+    help="Such as '2h ago' or 2026-03-04 (UTC).",
+)
+@click.option(
+    "--to", "--until", "to_date", metavar="TIME", help="By default, now. A date takes in its whole day."
+)
+@click.option("--endpoint", "endpoint_id", metavar="ID", help="By default, every endpoint of the project.")
+@click.option("--type", "event_type", metavar="PATTERN", help="Such as 'order.*'.")
+@click.option("--dry-run", is_flag=True, help="Print the estimate, and send nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask after the estimate.")
+@json_option
+@in_project
+async def replay(scope: Scope, dry_run: bool, yes: bool, as_json: bool, **given: Any) -> None:
+    """Deliver the events of a time range again, straight from Kafka.
+
+    Each becomes a new delivery, with a new id and number, behind what already waits in its lane.
+
+    \b
+    Example:
+      railhook-streams replay --endpoint shop --from '2026-03-04 09:00' --to '2026-03-04 11:30' --dry-run
+    """
+    # Nothing below awaits, so asyncio's own handler would let a replay run on after Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    planned = Replay(scope, typed(ReplayRange, given))
+    with progress("Counting", planned.records_to_read) as advance:
+        estimate = planned.estimate(advance)
+    click.echo(_sentence(estimate), err=as_json)
+    if estimate.warning:
+        note(estimate.warning)
+    if not dry_run:
+        confirm("Replay them?", yes or not estimate.estimated_deliveries)
+        with progress("Replaying", planned.records_to_read) as advance:
+            estimate = done = planned.run(estimate, advance)
+        click.echo(f"Replayed {done.deliveries_created:,}, as the replay {done.id}.", err=as_json)
+    if as_json:
+        print_json(estimate)
+
+
+def _sentence(e: Estimate) -> str:
+    return (
+        f"From {e.from_date} to {e.to_date}: deliveries {e.estimated_deliveries:,}, "
+        f"endpoints {e.endpoints:,}, bytes {e.size_bytes:,}."
+    )

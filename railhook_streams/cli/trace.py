@@ -1,0 +1,33 @@
+"""`railhook-streams trace`"""
+
+import click
+
+from railhook_streams.cli.output import json_option, plain, print_json
+from railhook_streams.cli.remote import Api, project_option
+from railhook_streams.cli.story import print_story
+
+
+@click.command()
+@click.argument("event_id")
+@project_option
+@json_option
+def trace(event_id: str, project: str | None, as_json: bool) -> None:
+    """Show where an event is: for each endpoint, what happened, what it waits for and when it goes next.
+
+    Asks the API at RAILHOOK_URL.
+
+    \b
+    Example:
+      railhook-streams trace evt_1
+    """
+    api = Api()
+    found = api.call("GET", "projects", api.project(project), "events", event_id)
+    if as_json:
+        print_json(found)
+        return
+    for delivery in found["deliveries"]:
+        print_story(delivery)
+        click.echo()
+    for letter in found["deadLetters"]:
+        click.echo(plain(f"In the DLQ for {letter['endpointId']}, as {letter['reason']}: {letter['error']}"))
+        click.echo(plain(f"  railhook-streams dlq retry {letter['deliveryId']}"))

@@ -1,0 +1,58 @@
+import { get, path, post } from "./api.js";
+import { letterTable } from "./dlq.js";
+import { h } from "./dom.js";
+import { plural, utc } from "./format.js";
+import { dialog } from "./forms.js";
+import { remedies, waiting } from "./remedies.js";
+import { inProject, link } from "./route.js";
+import { action, endpointLink, facts, heading, marks, payload, section, statusBadge } from "./ui.js";
+
+const TONES = { delivered: "good", failed: "warn", dead_letter: "bad" };
+
+function sendAgain({ id, status, endpointId }) {
+  const submit = () => post(path`/deliveries/${id}/replay`).then(() => "Redriven: it joins the tail of its lane.");
+  if (status === "DLQ") return action("Redrive", submit, "primary");
+  const warning = h("p", h("code", endpointId), " has accepted this already. It gets the same delivery id again, so it may drop it as a repeat.");
+  return status === "SUCCESS" && action("Send again…", () => dialog("Send it again?", warning, { verb: "Send again", submit }));
+}
+
+const step = ({ at, kind, message, responseBody }) => h(`li.${TONES[kind] ?? "plain"}`,
+  h("time.muted", { datetime: at, title: at }, utc(at)),
+  h("div", message, responseBody ? h("pre.response", { tabindex: 0, "aria-label": "Response" }, responseBody) : null),
+);
+
+function deliveryCard(delivery) {
+  const wait = delivery.waitsFor;
+  return h("article.card.lane", { "data-key": delivery.id },
+    h("header",
+      h("h2", endpointLink(delivery.endpointId)),
+      statusBadge(delivery),
+      marks(delivery),
+      h("div.actions", wait ? remedies(delivery, wait) : sendAgain(delivery)),
+    ),
+    h("div", wait && waiting(wait), wait?.eventId && h("a", { href: link("events", wait.eventId) }, "Go to the head of the lane")),
+    facts({
+      Delivery: h("span.id", delivery.id),
+      "Ordering key": delivery.orderingKey,
+      Number: delivery.sequenceNumber || null,
+      Sequence: delivery.sequence,
+      Attempts: delivery.maxAttempts ? `${delivery.attemptCount} of ${delivery.maxAttempts}` : null,
+    }),
+    h("ol.timeline", delivery.timeline.map(step)),
+    payload(path`/deliveries/${delivery.id}/payload`),
+  );
+}
+
+export const events = {
+  title: "Event",
+  load: ({ id }) => get(inProject(path`/events/${id}`)),
+  show: ({ eventId, deliveries, deadLetters }) => {
+    const type = [...deliveries, ...deadLetters].find((found) => found.eventType)?.eventType;
+    const reach = plural(new Set([...deliveries, ...deadLetters].map((found) => found.endpointId)).size, "endpoint");
+    return [
+      heading(h("span.id", eventId), [type, reach].filter(Boolean).join(" · ")),
+      deliveries.map(deliveryCard),
+      deadLetters.length > 0 && section("In the DLQ", null, letterTable(deadLetters)),
+    ];
+  },
+};

@@ -1,0 +1,25 @@
+import { h } from "./dom.js";
+
+export const number = (n) => n.toLocaleString("en");
+export const plural = (n, noun, many = `${noun}s`) => `${number(n)} ${n === 1 ? noun : many}`;
+export const utc = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 19)} UTC`;
+export const milliseconds = (ms) => (ms < 1000 ? `${ms} ms` : `${(ms / 1000).toFixed(1)} s`);
+
+export function bytes(n) {
+  if (n < 1024) return plural(n, "byte");
+  return n < 2 ** 20 ? `${(n / 1024).toFixed(1)} KiB` : `${(n / 2 ** 20).toFixed(1)} MiB`;
+}
+
+export function span(iso) {
+  const seconds = Math.abs(Date.now() - Date.parse(iso)) / 1000;
+  if (seconds < 60) return `${Math.floor(seconds)} s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;
+  return seconds < 172_800 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86_400)} days`;
+}
+
+export function when(iso) {
+  const text = Date.parse(iso) > Date.now() + 1000 ? `in ${span(iso)}` : `${span(iso)} ago`;
+  return h("time", { datetime: iso, title: utc(iso) }, text);
+}
+
+export const due = (iso) => (Date.parse(iso) > Date.now() + 1000 ? when(iso) : "due");
