@@ -10,12 +10,15 @@ import logging
 import os
 import uuid
 import weakref
+from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Self, TypedDict, Unpack
 
 import confluent_kafka
 import msgspec
+from confluent_kafka import KafkaError
 
 from railhook_streams.core.config import ID
 from railhook_streams.core.events import (
@@ -77,7 +80,8 @@ class Producer:
     """Queues events and sends them in the background. Safe to share between threads.
 
     `settings` holds environment variables by name, and overrides the real ones. An event that Kafka
-    has not acknowledged after `timeout_s` makes the next `send`, `publish` or `flush` raise `NotSent`.
+    has not acknowledged after `timeout_s` makes the next `send`, `publish` or `flush` raise `NotSent`;
+    the event of that call is then not queued.
     """
 
     def __init__(
@@ -85,34 +89,31 @@ class Producer:
     ) -> None:
         if not isinstance(settings, Settings):
             settings = Settings.from_env({**os.environ, **(settings or {})})
-        self._servers = settings.bootstrap_servers
         self._topics = Topics.under(settings.topic_prefix)
-        self._failures: list[tuple[str, str]] = []
-        limits = {
-            "message.timeout.ms": int(timeout_s * 1000),
+        self._reports = _Reports(settings.bootstrap_servers)
+        config = {
+            "message.timeout.ms": max(int(timeout_s * 1000), 100),
             "queue.buffering.max.kbytes": MAX_QUEUED_KBYTES,
+            "error_cb": self._reports.note_trouble,
         }
-        self._kafka = new_producer(settings, limits)
-        weakref.finalize(self, _last_flush, self._kafka, self._failures)
+        self._kafka = new_producer(settings, config)
+        weakref.finalize(self, _last_flush, self._kafka, self._reports)
 
     def send(self, endpoint_id: str, type: str, data: object, **options: Unpack[EventOptions]) -> str:
         """Queues an event for one endpoint, and returns its id. Bytes go as they are, all else as JSON."""
+        check_route(endpoint_id, False, options)
         return self._queue(self._topics.events, endpoint_id, type, data, options)
 
     def publish(self, project_id: str, type: str, data: object, **options: Unpack[EventOptions]) -> str:
         """As `send`, for every endpoint of the project that subscribes to `type`."""
-        if options.get("sequence") is not None:
-            raise BadEvent(
-                "`sequence` cannot be published to a project, where each endpoint sees only some events. "
-                "Send the event to an endpoint, or use `version`."
-            )
+        check_route(project_id, True, options)
         return self._queue(self._topics.publish, project_id, type, data, options)
 
     def flush(self) -> None:
         """Returns once Kafka has acknowledged every queued event, or raises `NotSent`."""
         while self._kafka.flush(0.5):  # In short steps, so that Ctrl-C is seen.
             pass
-        self._raise_failures()
+        self._reports.raise_failures()
 
     def __enter__(self) -> Self:
         return self
@@ -121,12 +122,10 @@ class Producer:
         self.flush()
 
     def _queue(self, topic: str, key: str, type: str, data: object, options: EventOptions) -> str:
-        if not (isinstance(key, str) and ID.fullmatch(key)):
-            raise BadEvent(f"{key!r} is not the id of an endpoint or a project.")
         event_id, records = event_records(type, data, options)
         self._kafka.poll(0)
-        self._raise_failures()
-        report = partial(_note_failure, self._failures, event_id)
+        self._reports.raise_failures()
+        report = partial(self._reports.note_delivery, event_id)
         for value, headers in records:
             while True:
                 try:
@@ -135,34 +134,60 @@ class Producer:
                 except BufferError:
                     self._kafka.poll(0.1)
                 except confluent_kafka.KafkaException as error:
-                    self._failures.append((event_id, error.args[0].str()))
-                    self._raise_failures()
+                    report(error.args[0])
+                    self._reports.raise_failures()
         return event_id
 
-    def _raise_failures(self) -> None:
-        failures = self._failures[:]
-        del self._failures[: len(failures)]
-        if failures:
-            ids = tuple(dict.fromkeys(event_id for event_id, _ in failures))
+
+class _Reports:
+    """What Kafka has said and no caller has heard yet."""
+
+    def __init__(self, servers: str) -> None:
+        self._servers = servers
+        self._failures: deque[tuple[str, str]] = deque()
+        self._trouble = ""
+
+    def note_trouble(self, error: KafkaError) -> None:
+        """A refused password or certificate is reported only here; the event itself just times out."""
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._trouble = f" ({error.str()})"
+
+    def note_delivery(self, event_id: str, error: KafkaError | None, _message: object = None) -> None:
+        if error is None:
+            self._trouble = ""
+        else:
+            self._failures.append((event_id, error.str()))
+
+    def raise_failures(self) -> None:
+        causes: dict[str, str] = {}
+        with suppress(IndexError):  # Another thread may take the last one.
+            while self._failures:
+                causes.setdefault(*self._failures.popleft())
+        for event_id, cause in causes.items():
             raise NotSent(
-                f"Kafka at {self._servers} did not acknowledge {len(ids)} event(s), first {ids[0]}: "
-                f"{failures[0][1]}. Check that it is up and that the topics exist, then send them again.",
-                ids,
+                f"Kafka at {self._servers} did not acknowledge {len(causes)} event(s), first {event_id!r}: "
+                f"{cause}{self._trouble}. Check that it is up and has the topics, then send them again.",
+                tuple(causes),
             )
 
 
-def _note_failure(
-    failures: list[tuple[str, str]], event_id: str, error: confluent_kafka.KafkaError | None, _: object
-) -> None:
-    if error is not None:
-        failures.append((event_id, error.str()))
-
-
-def _last_flush(kafka: confluent_kafka.Producer, failures: list[tuple[str, str]]) -> None:
+def _last_flush(kafka: confluent_kafka.Producer, reports: _Reports) -> None:
     """For a producer that is dropped, or a program that ends, without a flush. No caller is left to tell."""
     kafka.flush()
-    for event_id, cause in dict(failures).items():
-        log.error("Kafka did not acknowledge the event %r: %s", event_id, cause)
+    try:
+        reports.raise_failures()
+    except NotSent as error:
+        log.error("%s", error)
+
+
+def check_route(key: object, to_project: bool, options: EventOptions) -> None:
+    if not (isinstance(key, str) and ID.fullmatch(key)):
+        raise BadEvent(f"{key!r} cannot be the id of {'a project' if to_project else 'an endpoint'}.")
+    if to_project and options.get("sequence") is not None:
+        raise BadEvent(
+            "`sequence` cannot be published to a project, where each endpoint sees only some events. "
+            "Send the event to an endpoint, or use `version`."
+        )
 
 
 def event_records(
@@ -206,7 +231,7 @@ def _body(data: object, content_type: str | None) -> bytes:
     except (TypeError, UnicodeError, RecursionError) as error:
         raise BadEvent(f"`data` cannot be encoded: {error}.") from None
     if len(body) > MAX_ASSEMBLED_BYTES:
-        raise BadEvent(f"`data` is {len(body)} bytes; the limit is {MAX_ASSEMBLED_BYTES}.")
+        raise BadEvent(f"`data` is over the limit of {MAX_ASSEMBLED_BYTES} bytes.")
     if isinstance(data, _Bytes) and content_type is None and not is_json(body.strip()):
         raise BadEvent("`data` is not JSON. Mend it, or name its content type.")
     return body

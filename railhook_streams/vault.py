@@ -16,6 +16,7 @@ class VaultLocked(RailhookError):
 class Vault:
     def __init__(self, keys: Sequence[str]) -> None:
         self._fernet = MultiFernet([Fernet(key) for key in keys]) if keys else None
+        self._newest = Fernet(keys[0]) if keys else None
 
     def seal(self, text: str) -> Secret:
         if self._fernet is None:
@@ -33,6 +34,17 @@ class Vault:
             raise VaultLocked(
                 "No key in WEBHOOK_ENCRYPTION_KEY opens a stored secret. Add the key that encrypted it."
             ) from None
+
+    def is_current(self, secret: Secret) -> bool:
+        """Whether the newest key encrypted it."""
+        try:
+            return (
+                secret.encrypted
+                and self._newest is not None
+                and bool(self._newest.extract_timestamp(secret.value))
+            )
+        except InvalidToken:
+            return False
 
     def holds(self, secret: Secret, text: str) -> bool:
         try:

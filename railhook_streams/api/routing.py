@@ -127,7 +127,8 @@ def mount(app: web.Application, routes: list[Route], authenticate: Authenticate 
         return handle
 
     for route in routes:
-        app.router.add_route(route.method, route.path, guarded(route))
+        # aiohttp's own pattern for a name refuses braces, which an event's id may hold.
+        app.router.add_route(route.method, route.path.replace("}", ":[^/]+}"), guarded(route))
 
 
 def json_response(value: object, status: int = 200) -> web.Response:

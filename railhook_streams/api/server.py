@@ -1,5 +1,6 @@
 """Runs the API on a port."""
 
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -11,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 
 from railhook_streams.api.app import create_app
 from railhook_streams.errors import RailhookError
+from railhook_streams.kafka.provision import ensure_topics
 from railhook_streams.settings import Settings
 
 
@@ -27,6 +29,7 @@ log.addFilter(_is_our_fault)
 async def serving(settings: Settings, port: int, datadir: Path) -> AsyncIterator[str]:
     """Gives the API's base URL once it answers. Port 0 takes any free one."""
     app = create_app(settings, datadir)
+    await asyncio.to_thread(ensure_topics, settings, "api")
     try:
         datadir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when it runs, so `--help` is instant."""
 
+import logging
 from importlib import import_module
 from typing import Any
 
@@ -52,6 +53,8 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Its warnings would bury a command's one message. Servers set up logging, and so still show them.
+        logging.getLogger("librdkafka").addHandler(logging.NullHandler())
         try:
             return super().invoke(ctx)
         except RailhookError as error:

@@ -20,6 +20,7 @@ from railhook_streams.manage.fields import Description, Fields, Id, View, iso_ms
 from railhook_streams.settings import Settings
 
 HOUR_MS = 3_600_000
+GRACE_HOURS = 24
 
 Url = Annotated[str, Meta(max_length=MAX_URL_CHARS, examples=["https://example.com/hook"])]
 SecretText = Annotated[str, Meta(min_length=1, max_length=512)]
@@ -49,7 +50,7 @@ class NewEndpoint(EndpointUpdate, kw_only=True):
 
 class Rotation(Fields, kw_only=True):
     secret: SecretText | UnsetType = UNSET
-    grace_period_hours: Annotated[float, Meta(ge=0, le=168)] = 24
+    grace_period_hours: Annotated[float, Meta(ge=0, le=168)] = GRACE_HOURS
 
 
 class EndpointView(View, kw_only=True):
@@ -139,7 +140,7 @@ async def rotate_secret(scope: Scope, endpoint_id: str, rotation: Rotation) -> E
 
     def plan(change: Change) -> Endpoint:
         endpoint = find(scope, endpoint_id)
-        return change.revise(endpoint, **rotating(change, endpoint, secret, rotation.grace_period_hours))
+        return change.revise(endpoint, **_rotating(change, endpoint, secret, rotation.grace_period_hours))
 
     return view(scope.catalog, await scope.change(plan), secret)
 
@@ -193,21 +194,25 @@ def plan_erase(change: Change, removal: Removal) -> None:
     change.put(msgspec.structs.replace(removal, erased_at=max(change.now_ms, removal.removed_at)))
 
 
-def revised_values(change: Change, endpoint: Endpoint, fields: EndpointUpdate) -> dict[str, Any]:
+def revised_values(
+    change: Change, endpoint: Endpoint, fields: EndpointUpdate, grace_hours: float = 0
+) -> dict[str, Any]:
     values = fields.given()
     if fields.url is not UNSET:
         values |= _address(change, fields.url, endpoint)
     if fields.secret is not UNSET:
-        values |= rotating(change, endpoint, fields.secret, 0)
+        values |= {"secret": endpoint.secret} | _rotating(change, endpoint, fields.secret, grace_hours)
     if fields.enabled and not change.catalog.is_enabled(endpoint):
         values |= _enabling(change, endpoint)
     return values
 
 
-def rotating(change: Change, endpoint: Endpoint, secret: str, grace_hours: float) -> dict[str, Any]:
+def _rotating(change: Change, endpoint: Endpoint, secret: str, grace_hours: float) -> dict[str, Any]:
     sealed = change.seal(secret, endpoint.secret)
     if sealed == endpoint.secret and grace_hours:  # A repeated request must not cut the grace period short.
         return {}
+    if grace_hours:
+        change.vault.open(endpoint.secret)  # It goes on signing, so it must not be one that no key opens.
     return {
         "secret": sealed,
         "previous_secret": endpoint.secret if grace_hours else None,

@@ -17,6 +17,8 @@ from railhook_streams.manage.errors import Invalid
 MAX_FIELD_ERRORS = 20
 UNSUPPORTED = ("payloadTemplate", "transformationId", "consumerId", "allowedSourceIps")
 
+_FLAGS = {"yes": True, "on": True, "no": False, "off": False}
+
 
 class Fields(msgspec.Struct, kw_only=True, rename="camel"):
     """What a caller supplies. A field that is not declared is refused, since it is likely a typo."""
@@ -80,6 +82,8 @@ def parse(kind: type[S], supplied: Mapping[str, object], *, from_text: bool = Fa
 def _value(field: FieldInfo, supplied: object, from_text: bool) -> object:
     if isinstance(supplied, float) and supplied - supplied != 0:
         raise ValueError("Must be a finite number")
+    if from_text and isinstance(supplied, str) and bool in _leaves(field.type):
+        supplied = _FLAGS.get(supplied.lower(), supplied)
     shape = next((meta for meta in _metas(field.type) if meta.pattern), None)
     try:
         value = msgspec.json.decode(msgspec.json.encode(supplied), type=field.type, strict=not from_text)
@@ -96,8 +100,8 @@ def _value(field: FieldInfo, supplied: object, from_text: bool) -> object:
 
 
 def _leaves(annotation: object) -> Iterator[object]:
+    yield annotation
     for argument in get_args(annotation):
-        yield argument
         yield from _leaves(argument)
 
 

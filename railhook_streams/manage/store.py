@@ -26,8 +26,11 @@ from railhook_streams.settings import Settings
 from railhook_streams.vault import Vault
 
 TURN_S = 15.0
+MAX_PLANNING_S = 10.0
+"""The rest of a turn is for its write to land."""
 MAX_WAIT_FOR_TURN_S = 25.0
 TURN_POLL_S = 0.01
+LEADER_PATIENCE_S = 8.0
 
 T = TypeVar("T")
 
@@ -57,12 +60,12 @@ class ConfigStore:
         """Brings in every change that any process has acknowledged."""
         await self._read_since(time.monotonic() - SETTLE_S)
 
-    async def change(self, plan: Callable[[Change], T]) -> T:
+    async def change(self, plan: Callable[[Change], T], *, dry_run: bool = False) -> T:
         """Runs `plan` and stores what it wrote. It may run twice, so it must do nothing else."""
         await self.refresh()
         trial = Change(self.catalog, self._vault)
         result = plan(trial)
-        if not trial.records:
+        if dry_run or not trial.records:
             return result
         result = await self._change_in_turn(plan)
         await asyncio.sleep(SETTLE_S)
@@ -85,7 +88,7 @@ class ConfigStore:
                 try:
                     change = Change(self.catalog, self._vault)
                     result = plan(change)
-                    if time.monotonic() - first_since > TURN_S * 2 / 3:
+                    if time.monotonic() - first_since > MAX_PLANNING_S:
                         raise TimeoutError
                     records = [Outgoing(*record) for record in change.records]
                     return result
@@ -130,7 +133,14 @@ class ConfigStore:
 
     async def _read(self) -> None:
         began = time.monotonic()
-        changes = await asyncio.to_thread(self._reader.read_changes)
+        while True:
+            try:
+                changes = await asyncio.to_thread(self._reader.read_changes)
+                break
+            except KafkaUnavailable:  # A new topic, or one whose broker is restarting, has no leader yet.
+                if time.monotonic() - began > LEADER_PATIENCE_S:
+                    raise
+                await asyncio.sleep(0.1)
         self._reader.apply(changes)
         for key, value in changes:
             if value is None:

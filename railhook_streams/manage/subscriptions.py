@@ -157,6 +157,13 @@ def plan_create(
 
 def stored_values(change: Change, fields: SubscriptionUpdate, headers: Secret | None) -> dict[str, Any]:
     """`fields` as they are stored. `headers` are the custom headers as they are stored now."""
+    values = checked_values(fields)
+    if values.get("custom_headers"):
+        values["custom_headers"] = change.seal(values["custom_headers"], headers)
+    return values
+
+
+def checked_values(fields: SubscriptionUpdate) -> dict[str, Any]:
     values, errors = fields.given(), {}
     for name, (shown_name, read) in _READERS.items():
         if values.get(name) is not None:
@@ -166,8 +173,6 @@ def stored_values(change: Change, fields: SubscriptionUpdate, headers: Secret | 
                 errors[shown_name] = str(error)
     if errors:
         raise Invalid(errors)
-    if values.get("custom_headers"):
-        values["custom_headers"] = change.seal(values["custom_headers"], headers)
     return values
 
 

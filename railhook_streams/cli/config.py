@@ -1,0 +1,77 @@
+"""`railhook-streams config`"""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import click
+import msgspec
+
+from railhook_streams.cli.output import json_option, plain, print_json
+from railhook_streams.cli.session import as_operator
+from railhook_streams.manage.access import Operator
+from railhook_streams.manage.config_file.apply import apply as apply_wanted
+from railhook_streams.manage.config_file.diff import Step
+from railhook_streams.manage.config_file.wanted import Wanted, read_wanted
+
+_MARKS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
+
+
+@click.group()
+def config() -> None:
+    """Keep projects, endpoints and subscriptions in a file.
+
+    \b
+    Example:
+      railhook-streams config apply webhooks.yaml --dry-run
+    """
+
+
+@config.command()
+@click.argument(
+    "wanted",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    callback=lambda _context, _argument, path: read_wanted(path, os.environ),
+)
+@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+@click.option("--prune", is_flag=True, help="In the file's projects, delete what it does not list.")
+@json_option
+@as_operator
+async def apply(operator: Operator, wanted: Wanted, dry_run: bool, prune: bool, as_json: bool) -> None:
+    """Make the config match a YAML or TOML file, and show what changed.
+
+    \b
+    Example of a file:
+      projects:
+        - id: default
+          endpoints:
+            - id: shop
+              url: https://example.com/hook
+              secret: ${SHOP_SECRET}
+              subscriptions:
+                - {eventType: "order.*", orderingEnabled: true}
+    """
+    steps = await apply_wanted(operator, wanted, prune=prune, dry_run=dry_run)
+    if as_json:
+        print_json({"dryRun": dry_run, "steps": steps})
+        return
+    for step in steps:
+        _print_step(step)
+    counts = Counter(step.action for step in steps)
+    summary = ", ".join(f"{counts[action]} {action}d" for action in counts)
+    click.echo(
+        "No changes." if not steps else f"Dry run; would have: {summary}." if dry_run else f"{summary}."
+    )
+
+
+def _print_step(step: Step) -> None:
+    mark, colour = _MARKS[step.action]
+    click.secho(plain(f"{mark} {step.kind} {step.name}"), fg=colour)
+    for name, (old, new) in step.changes.items():
+        before = "" if step.action == "create" else f"{_spelled(old)} -> "
+        click.echo(plain(f"    {name}: {before}{_spelled(new)}"))
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -1,0 +1,90 @@
+"""Reads events from JSON Lines, a line at a time, and keeps the bytes of each `data`."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from railhook_streams.core.events import MAX_ASSEMBLED_BYTES
+from railhook_streams.producer import BadEvent, EventOptions
+
+MAX_LINE_BYTES = MAX_ASSEMBLED_BYTES + 64 * 1024
+
+_FIELDS = (
+    "type",
+    "data",
+    "id",
+    "orderingKey",
+    "sequence",
+    "version",
+    "idempotencyKey",
+    "endpointId",
+    "projectId",
+)
+_BY_LETTERS = {name.lower(): name for name in _FIELDS}
+_decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Entry(NamedTuple):
+    type: str
+    data: bytes
+    options: EventOptions
+    endpoint_id: str | None = None
+    project_id: str | None = None
+
+
+def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Those that are not blank. One that is too long comes cut short, and is the last."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+        if len(line) > MAX_LINE_BYTES:
+            yield number, line
+            return
+        if (line := line.removeprefix(BOM_UTF8)).strip():
+            yield number, line
+
+
+def read_entry(line: bytes) -> Entry:
+    fields = _fields(line)
+    if "type" not in fields or "data" not in fields:
+        raise BadEvent("`type` and `data` are both required.")
+    data = bytes(fields.pop("data"))
+    try:
+        given: dict[str, Any] = {
+            name: msgspec.json.decode(fields[name]) for name in _FIELDS if name in fields
+        }
+    except ValueError as error:
+        raise BadEvent(f"a field beside `data` cannot be read: {error}.") from None
+    if not isinstance(given["type"], str):
+        raise BadEvent("`type` must be a string.")
+    options = EventOptions(
+        id=given.get("id"),
+        ordering_key=given.get("orderingKey"),
+        sequence=given.get("sequence"),
+        version=given.get("version"),
+        idempotency_key=given.get("idempotencyKey"),
+    )
+    return Entry(given["type"], data, options, given.get("endpointId"), given.get("projectId"))
+
+
+def _fields(line: bytes) -> dict[str, Raw]:
+    if len(line) > MAX_LINE_BYTES:
+        raise BadEvent(f"the line is over {MAX_LINE_BYTES} bytes long.")
+    try:
+        line.decode()
+        fields = _decode_object(line)
+    except UnicodeDecodeError as error:
+        raise BadEvent(f"byte {error.start + 1} is not UTF-8. Save the file as UTF-8.") from None
+    except RecursionError:
+        raise BadEvent("the JSON is nested too deeply.") from None
+    except ValueError as error:
+        raise BadEvent(f"{error}. Each line must be one whole JSON object.") from None
+    for name in fields.keys() - _FIELDS:
+        # Other fields are ignored, but ignoring `ordering_key` would silently lose the order.
+        if meant := _BY_LETTERS.get(re.sub("[ _-]", "", name).lower()):
+            raise BadEvent(f"`{name}` must be spelled `{meant}`.")
+        if name == "specversion":
+            raise BadEvent("this is a CloudEvent. Produce it to the topic as it is, with any Kafka producer.")
+    return fields

@@ -1,0 +1,60 @@
+"""`railhook-streams keys`"""
+
+from typing import Any
+
+import click
+
+from railhook_streams.cli.output import json_option, print_json, print_table
+from railhook_streams.cli.session import as_operator, deleted, show, typed
+from railhook_streams.manage import keys as service
+from railhook_streams.manage.access import Operator
+from railhook_streams.manage.keys import NewKey
+
+
+@click.group()
+def keys() -> None:
+    """Issue and revoke API keys that open one project.
+
+    \b
+    Examples:
+      railhook-streams keys create acme --name backend
+      railhook-streams keys list acme
+    """
+
+
+@keys.command()
+@click.argument("project_id")
+@click.option("--name", help="What the key is for.")
+@json_option
+@as_operator
+async def create(operator: Operator, project_id: str, as_json: bool, **given: Any) -> None:
+    """Issue a key, and show it this once."""
+    show(await service.create(operator, project_id, typed(NewKey, given)), as_json)
+
+
+@keys.command("list")
+@click.argument("project_id")
+@json_option
+@as_operator
+async def list_(operator: Operator, project_id: str, as_json: bool) -> None:
+    """List a project's keys."""
+    found = service.listing(operator, project_id)
+    if as_json:
+        print_json(found)
+    else:
+        print_table(
+            ["ID", "NAME", "CREATED"],
+            [(key.id, key.name, key.created_at) for key in found],
+            empty=f"No keys. Make one with: railhook-streams keys create {project_id}",
+        )
+
+
+@keys.command()
+@click.argument("project_id")
+@click.argument("key_id")
+@json_option
+@as_operator
+async def revoke(operator: Operator, project_id: str, key_id: str, as_json: bool) -> None:
+    """Revoke a key. It has stopped working when this returns."""
+    await service.revoke(operator, project_id, key_id)
+    deleted("key", key_id, as_json)

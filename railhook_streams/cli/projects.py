@@ -1,0 +1,69 @@
+"""`railhook-streams projects`"""
+
+from typing import Any
+
+import click
+
+from railhook_streams.cli.output import json_option, print_json, print_table
+from railhook_streams.cli.session import as_operator, confirm, deleted, options, show, typed, yes_option
+from railhook_streams.manage import projects as service
+from railhook_streams.manage.access import Operator
+from railhook_streams.manage.projects import NewProject, ProjectUpdate
+
+_fields = options(click.argument("id"), click.option("--name"), click.option("--description"), json_option)
+
+
+@click.group()
+def projects() -> None:
+    """Manage projects, one for each customer. The project `default` always exists.
+
+    \b
+    Example:
+      railhook-streams projects create acme --name 'Acme Ltd'
+    """
+
+
+@projects.command()
+@_fields
+@as_operator
+async def create(operator: Operator, as_json: bool, **given: Any) -> None:
+    """Create a project."""
+    show(await service.create(operator, typed(NewProject, given)), as_json)
+
+
+@projects.command("list")
+@json_option
+@as_operator
+async def list_(operator: Operator, as_json: bool) -> None:
+    """List the projects."""
+    found = [service.view(project) for project in operator.projects()]
+    endpoints_of = operator.manager.store.catalog.endpoints_of
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(p.id, p.name, len(endpoints_of(p.id)), p.description) for p in found]
+        print_table(["ID", "NAME", "ENDPOINTS", "DESCRIPTION"], rows)
+
+
+@projects.command()
+@_fields
+@as_operator
+async def update(operator: Operator, id: str, as_json: bool, **given: Any) -> None:
+    """Change a project's name or description."""
+    show(await service.update(operator, id, typed(ProjectUpdate, given)), as_json)
+
+
+@projects.command()
+@click.argument("id")
+@click.option("--erase", is_flag=True, help="Drop the backlogs and history, and leave no dead letters.")
+@yes_option
+@json_option
+@as_operator
+async def delete(operator: Operator, id: str, erase: bool, yes: bool, as_json: bool) -> None:
+    """Delete a project with its keys, endpoints and subscriptions."""
+    count = len(operator.open(id).catalog.endpoints_of(id))
+    confirm(
+        f"{'Erase' if erase else 'Delete'} {id!r} and its {count} endpoint(s)?", yes or not (count or erase)
+    )
+    await service.delete(operator, id, erase=erase)
+    deleted("project", id, as_json)

@@ -1,0 +1,107 @@
+"""Makes the stored config match a file."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+
+from railhook_streams.core.config import Endpoint, Subscription
+from railhook_streams.http.urls import split_password
+from railhook_streams.manage import endpoints, projects, subscriptions
+from railhook_streams.manage.access import Manager, Operator
+from railhook_streams.manage.change import Change
+from railhook_streams.manage.config_file.diff import Managed, Step, step
+from railhook_streams.manage.config_file.wanted import Wanted, WantedEndpoint, WantedProject
+from railhook_streams.manage.errors import Invalid
+from railhook_streams.manage.fields import Fields, fields_of
+
+CONCURRENT_LOOKUPS = 64
+
+
+async def apply(operator: Operator, wanted: Wanted, *, prune: bool, dry_run: bool) -> list[Step]:
+    await _check_addresses(operator.manager, [e for project in wanted.projects for e in project.endpoints])
+
+    def plan(change: Change) -> list[Step]:
+        planner = _Planner(change, prune)
+        for project in wanted.projects:
+            planner.project(project)
+        wanted.problems.stop_if_any()
+        return planner.steps
+
+    return await operator.manager.store.change(plan, dry_run=dry_run)
+
+
+async def _check_addresses(manager: Manager, wanted: list[WantedEndpoint]) -> None:
+    room = asyncio.Semaphore(CONCURRENT_LOOKUPS)
+
+    async def check(endpoint: WantedEndpoint) -> None:
+        stored = manager.store.catalog.endpoints.get(endpoint.id)
+        if stored is None or stored.url != split_password(endpoint.fields.url)[0]:
+            async with room:
+                with endpoint.place.reporting():
+                    await endpoints.check_address(endpoint.fields, manager.settings)
+
+    await asyncio.gather(*map(check, wanted))
+
+
+class _Planner:
+    def __init__(self, change: Change, prune: bool) -> None:
+        self._change, self._catalog, self._prune = change, change.catalog, prune
+        self.steps: list[Step] = []
+
+    def project(self, wanted: WantedProject) -> None:
+        if old := self._catalog.projects.get(wanted.id):
+            values = {"name": wanted.id, "description": None} | wanted.fields.given()
+            self._note(old, self._change.revise(old, **values))
+        else:
+            self._note(None, projects.plan_create(self._change, wanted.fields))
+        for endpoint in wanted.endpoints:
+            with endpoint.place.reporting():
+                self._subscriptions(self._endpoint(wanted.id, endpoint), endpoint)
+        listed = {endpoint.id for endpoint in wanted.endpoints}
+        for stored in self._catalog.endpoints_of(wanted.id):
+            if self._prune and stored.id not in listed:
+                endpoints.plan_delete(self._change, stored)
+                self._note(stored, None)
+
+    def _endpoint(self, project_id: str, wanted: WantedEndpoint) -> Endpoint:
+        old, fields = self._catalog.endpoints.get(wanted.id), wanted.fields
+        if old is not None and old.project_id == project_id:
+            values = endpoints.revised_values(self._change, old, fields, endpoints.GRACE_HOURS)
+            new = self._change.revise(old, **{"url_password": None} | _defaults(Endpoint, fields) | values)
+        elif old is None and fields.secret is UNSET:
+            raise Invalid({"secret": "Is required for a new endpoint. Name a variable, as in ${SHOP_SECRET}"})
+        else:
+            new = endpoints.plan_create(self._change, project_id, fields, str(fields.secret))
+        self._note(old, new, "url" if wanted.url_is_private else "")
+        return new
+
+    def _subscriptions(self, endpoint: Endpoint, wanted: WantedEndpoint) -> None:
+        siblings = (
+            self._catalog.subscriptions_of(endpoint.id) if endpoint.id in self._catalog.endpoints else []
+        )
+        unlisted = {subscription.event_type: subscription for subscription in siblings}
+        for fields in wanted.subscriptions:
+            if old := unlisted.pop(fields.event_type, None):
+                values = subscriptions.stored_values(self._change, fields, old.custom_headers)
+                self._note(old, self._change.revise(old, **_defaults(Subscription, fields) | values))
+            else:
+                siblings.append(subscriptions.plan_create(self._change, endpoint, fields, siblings))
+                self._note(None, siblings[-1])
+        for stored in unlisted.values() if self._prune else ():
+            self._change.delete(stored)
+            self._note(stored, None)
+
+    def _note(self, old: Managed | None, new: Managed | None, *private: str) -> None:
+        if old is not new:
+            self.steps.append(step(old, new, private))
+
+
+def _defaults(kind: type[msgspec.Struct], fields: Fields) -> dict[str, Any]:
+    """What a file means by leaving a field out. Not `enabled`: an apply must not undo an emergency stop."""
+    return {
+        field.name: field.default
+        for field in fields_of(kind).values()
+        if hasattr(fields, field.name) and not field.required and field.name != "enabled"
+    }

@@ -1,0 +1,53 @@
+"""What an apply changes, in a form that is safe to print in a build log."""
+
+from collections.abc import Collection
+from typing import Literal
+
+import msgspec
+
+from railhook_streams.core.config import Endpoint, Project, Secret, Subscription
+from railhook_streams.manage.fields import View, fields_of, tidy
+
+HIDDEN = "(hidden)"
+
+_BOOKKEEPING = ("schema", "id", "projectId", "endpointId", "eventType", "createdAt", "updatedAt", "enabledAt")
+
+Managed = Project | Endpoint | Subscription
+
+
+class Step(View, kw_only=True):
+    action: Literal["create", "update", "delete"]
+    kind: str
+    name: str
+    changes: dict[str, tuple[object, object]] = msgspec.field(default_factory=dict)
+    """The old and the new value of each field."""
+
+
+def step(old: Managed | None, new: Managed | None, private: Collection[str] = ()) -> Step:
+    item = new or old
+    assert item is not None
+    return Step(
+        action="create" if old is None else "delete" if new is None else "update",
+        kind=item.kind,
+        name=f"{item.endpoint_id} {item.event_type}" if isinstance(item, Subscription) else item.id,
+        changes={} if new is None else _changes(old, new, private),
+    )
+
+
+def _changes(old: Managed | None, new: Managed, private: Collection[str]) -> dict[str, tuple[object, object]]:
+    changes: dict[str, tuple[object, object]] = {}
+    for name, field in fields_of(type(new)).items():
+        before, after = getattr(old, field.name) if old else field.default, getattr(new, field.name)
+        if before != after and name not in _BOOKKEEPING and not name.startswith("previous"):
+            changes[name] = _shown(before if old else None, name in private), _shown(after, name in private)
+    if isinstance(old, Endpoint) and isinstance(new, Endpoint) and old.enabled_at != new.enabled_at:
+        changes["enabled"] = False, True  # Also after a 410, which leaves the record's own field alone.
+    return changes
+
+
+def _shown(value: object, private: bool) -> object:
+    if isinstance(value, Secret) or (private and value is not None):
+        return HIDDEN
+    if isinstance(value, tuple):
+        return [tidy(number) for number in value]
+    return tidy(value) if isinstance(value, float) else value

@@ -1,0 +1,78 @@
+"""Reads YAML or TOML into plain values."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from railhook_streams.errors import RailhookError
+
+MAX_FILE_BYTES = 16 * 1024 * 1024
+
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class Lined(dict[str, Any]):
+    """A YAML mapping that knows where it, and each of its keys, was written."""
+
+    line: int
+    lines: dict[str, int]
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps every scalar as text, for its field to read. YAML would take `no` for false and `010` for 8."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.tag == _NULL:
+                raise yaml.MarkedYAMLError(problem="a key must be a name", problem_mark=key.start_mark)
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
+
+    def construct_lined(self, node: yaml.MappingNode) -> Lined:
+        mapping = Lined({str(key): value for key, value in self.construct_mapping(node, deep=True).items()})
+        mapping.line = node.start_mark.line + 1
+        mapping.lines = {key.value: key.start_mark.line + 1 for key, _ in node.value}
+        return mapping
+
+
+_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_lined)
+
+
+def read_document(path: Path) -> object:
+    suffix = path.suffix.lower()
+    if suffix not in (".yaml", ".yml", ".toml"):
+        raise RailhookError(f"{path}: the name must end in .yaml, .yml or .toml.")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise RailhookError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes. Split it by project.")
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
+    except OSError as error:
+        raise RailhookError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise RailhookError(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8.") from None
+    except RecursionError:
+        raise RailhookError(f"{path}: it is nested too deeply.") from None
+    except yaml.MarkedYAMLError as error:
+        raise RailhookError(f"{path}:{_yaml_problem(error)}") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise RailhookError(f"{path}: {' '.join(str(error).split())}.") from None
+
+
+def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
+    # Its own text quotes the line, which may hold a secret.
+    problem = ", ".join(filter(None, (error.context, error.problem)))
+    hint = " A value that starts with * needs quotes, as in '**'." if "alias" in problem else ""
+    return f"{error.problem_mark.line + 1 if error.problem_mark else 1}: {problem}.{hint}"

@@ -1,0 +1,143 @@
+"""What a file asks for, checked as far as it can be without Kafka."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
+
+from railhook_streams.errors import RailhookError
+from railhook_streams.http.urls import split_password
+from railhook_streams.manage.config_file.places import Place, Problems
+from railhook_streams.manage.config_file.syntax import read_document
+from railhook_streams.manage.endpoints import NewEndpoint
+from railhook_streams.manage.errors import Invalid
+from railhook_streams.manage.fields import Fields, fields_of, parse, unknown_field
+from railhook_streams.manage.projects import NewProject
+from railhook_streams.manage.subscriptions import NewSubscription, checked_values
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_BY_NAME = "must be named, as in ${SHOP_SECRET}, so that the file holds no secret"
+
+F = TypeVar("F", bound=Fields)
+
+
+class WantedEndpoint(NamedTuple):
+    place: Place
+    id: str
+    fields: NewEndpoint
+    subscriptions: list[NewSubscription]
+
+    @property
+    def url_is_private(self) -> bool:
+        return bool(_VARIABLE.search(split_password(self.place.fields["url"])[0]))
+
+
+class WantedProject(NamedTuple):
+    id: str
+    fields: NewProject
+    endpoints: list[WantedEndpoint]
+
+
+class Wanted(NamedTuple):
+    problems: Problems
+    projects: list[WantedProject]
+
+
+def read_wanted(path: Path, environ: Mapping[str, str]) -> Wanted:
+    document = read_document(path)
+    if not isinstance(document, dict) or not document:
+        raise RailhookError(f"{path}: the file must have `projects`, a list.")
+    top = Place(Problems(path), document)
+    for name in document:
+        if name not in ("version", "projects") and not name.startswith("x-"):
+            top.report(name, unknown_field(name, ["version", "projects"]))
+    if str(document.get("version", 1)) != "1":
+        top.report("version", "Must be 1, the only version that this release reads")
+    if not document.get("projects"):
+        top.report("projects", "Must list at least one project, such as the id `default`")
+    reader = _Reader(environ)
+    projects = [reader.project(place) for place in top.children("projects")]
+    top.problems.stop_if_any()
+    return Wanted(top.problems, list(filter(None, projects)))
+
+
+class _Reader:
+    """Each method gives None for what it has reported."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._first_seen: dict[tuple[str, str], str] = {}
+
+    def project(self, place: Place) -> WantedProject | None:
+        fields = self._parse(NewProject, place, "endpoints")
+        self._once(place, "id", "project")
+        endpoints = [self._endpoint(child) for child in place.children("endpoints")]
+        return WantedProject(str(fields.id), fields, list(filter(None, endpoints))) if fields else None
+
+    def _endpoint(self, place: Place) -> WantedEndpoint | None:
+        fields = self._parse(NewEndpoint, place, "subscriptions")
+        self._once(place, "id", "endpoint")
+        endpoint_id = str(fields.id) if fields and fields.id else "unknown"
+        found = [self._subscription(child, place, endpoint_id) for child in place.children("subscriptions")]
+        return WantedEndpoint(place, endpoint_id, fields, list(filter(None, found))) if fields else None
+
+    def _subscription(self, place: Place, endpoint: Place, endpoint_id: str) -> NewSubscription | None:
+        fields = self._parse(NewSubscription, place, None, endpointId=endpoint_id)
+        self._once(place, "eventType", endpoint.path)
+        if fields:
+            with place.reporting():
+                checked_values(fields)
+        return fields
+
+    def _once(self, place: Place, name: str, among: str) -> None:
+        value = place.fields.get(name)
+        if value is None:
+            place.report(name, "Is required")
+        elif isinstance(value, str):
+            first = self._first_seen.setdefault((among, value), place.path)
+            if first != place.path:
+                place.report(name, f"{value!r} is also at {first}{name}")
+
+    def _parse(self, kind: type[F], place: Place, child: str | None, **implied: str) -> F | None:
+        known = [name for name in fields_of(kind) if name not in implied]
+        supplied: dict[str, Any] = dict(implied)
+        for name, value in place.fields.items():
+            if name in known:
+                supplied[name] = value
+                with place.reporting():
+                    supplied[name] = self._expand(name, value)
+            elif name != child:
+                place.report(name, unknown_field(name, [*known, child] if child else known))
+        with place.reporting():
+            return parse(kind, {name: _flat(name, value) for name, value in supplied.items()}, from_text=True)
+        return None
+
+    def _expand(self, name: str, value: object) -> object:
+        if name == "customHeaders" and isinstance(value, dict):
+            return {header: self._fill(name, text) for header, text in value.items()}
+        if name == "customHeaders" and value is not None:
+            raise Invalid({name: "Must be a mapping of names to values"})
+        if name == "secret" and not (isinstance(value, str) and _VARIABLE.fullmatch(value)):
+            raise Invalid({name: f"An environment variable {_BY_NAME}"})
+        if name == "url" and isinstance(value, str) and (password := split_password(value)[1]):
+            if not _VARIABLE.fullmatch(password):
+                raise Invalid({name: f"For the password, an environment variable {_BY_NAME}"})
+            value = value.replace(f":{password}@", f":{quote(self._fill(name, password), safe='')}@", 1)
+        return self._fill(name, value) if name in ("secret", "url") else value
+
+    def _fill(self, name: str, value: Any) -> Any:
+        def look_up(variable: re.Match[str]) -> str:
+            if not self._environ.get(variable[1]):
+                raise Invalid({name: f"The environment variable {variable[1]} is not set, or is empty"})
+            return self._environ[variable[1]]
+
+        return _VARIABLE.sub(look_up, value) if isinstance(value, str) else value
+
+
+def _flat(name: str, value: object) -> object:
+    """No field nests, and nested YAML aliases can stand for more than fits in memory."""
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if any(isinstance(member, dict | list) for member in members):
+        raise Invalid({name: "Cannot hold lists or mappings"})
+    return value

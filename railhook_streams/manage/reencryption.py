@@ -1,0 +1,66 @@
+"""Moves every stored secret under the newest encryption key."""
+
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from railhook_streams.core.config import Endpoint, Secret, Subscription
+from railhook_streams.errors import RailhookError
+from railhook_streams.manage.access import Operator
+from railhook_streams.manage.change import Change
+from railhook_streams.manage.fields import View
+from railhook_streams.vault import VaultLocked
+
+BATCH_ENDPOINTS = 500
+
+
+class Reencryption(View, kw_only=True):
+    """Counts endpoints and subscriptions. `locked` has the keys of those that no key opens."""
+
+    rewritten: int = 0
+    locked: list[str] = msgspec.field(default_factory=list)
+
+
+async def reencrypt(operator: Operator, advance: Callable[[int], None], *, dry_run: bool) -> Reencryption:
+    manager = operator.manager
+    if not manager.settings.encryption_keys:
+        raise RailhookError(
+            "WEBHOOK_ENCRYPTION_KEY is not set. Set it to the new key, a comma, and then any old keys."
+        )
+    total, ids = Reencryption(), list(manager.store.catalog.endpoints)
+    for start in range(0, len(ids), BATCH_ENDPOINTS):
+        batch = ids[start : start + BATCH_ENDPOINTS]
+        done = await manager.store.change(partial(_plan, batch), dry_run=dry_run)
+        total.rewritten += done.rewritten
+        total.locked += done.locked
+        advance(len(batch))
+    return total
+
+
+def _plan(endpoint_ids: list[str], change: Change) -> Reencryption:
+    locked = []
+    for endpoint in filter(None, map(change.catalog.endpoints.get, endpoint_ids)):
+        items: list[Endpoint | Subscription] = [endpoint, *change.catalog.subscriptions_of(endpoint.id)]
+        for item in items:
+            try:
+                if values := _resealed(change, item):
+                    change.put(msgspec.structs.replace(item, **values))
+            except VaultLocked:
+                locked.append(item.key.decode())
+    return Reencryption(rewritten=len(change.records), locked=locked)
+
+
+def _resealed(change: Change, item: Endpoint | Subscription) -> dict[str, Secret | None]:
+    vault = change.vault
+    values: dict[str, Secret | None] = {}
+    if (
+        isinstance(item, Endpoint)
+        and item.previous_secret
+        and (item.previous_secret_until or 0) < change.now_ms
+    ):
+        values = {"previous_secret": None, "previous_secret_until": None}
+    for name, value in msgspec.structs.asdict(item).items():
+        if isinstance(value, Secret) and name not in values and not vault.is_current(value):
+            values[name] = vault.seal(vault.open(value))
+    return values

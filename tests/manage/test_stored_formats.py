@@ -1,0 +1,120 @@
+"""These records are in users' topics. Every release must read them, and mean the same by them."""
+
+import msgspec
+import pytest
+
+from railhook_streams.core.catalog import Catalog
+from railhook_streams.core.config import (
+    KINDS,
+    ApiKey,
+    Endpoint,
+    Gone,
+    Hidden,
+    Project,
+    Removal,
+    Secret,
+    Subscription,
+)
+from railhook_streams.manage.access import key_digest, key_id
+from railhook_streams.manage.store import Turn
+from railhook_streams.vault import Vault
+
+GOLDEN = {
+    b"project/acme": (
+        b'{"schema":1,"id":"acme","name":"Acme","description":"d","createdAt":1,"updatedAt":2}',
+        Project(id="acme", name="Acme", description="d", created_at=1, updated_at=2),
+    ),
+    b"key/k": (
+        b'{"schema":1,"id":"k","projectId":"acme","name":"backend","sha256":"ab","createdAt":1}',
+        ApiKey(id="k", project_id="acme", name="backend", sha256="ab", created_at=1),
+    ),
+    b"endpoint/shop": (
+        b'{"schema":1,"id":"shop","projectId":"acme","url":"https://u@example.com/h",'
+        b'"urlPassword":{"value":"p%40"},"secret":{"value":"gAAA","encrypted":true},'
+        b'"previousSecret":{"value":"old"},"previousSecretUntil":9,"description":"d","enabled":false,'
+        b'"enabledAt":3,"signatureScheme":"STANDARD","rateLimitPerSecond":0.5,"maxConcurrency":4,'
+        b'"createdAt":1,"updatedAt":2}',
+        Endpoint(
+            id="shop",
+            project_id="acme",
+            url="https://u@example.com/h",
+            url_password=Secret("p%40"),
+            secret=Secret("gAAA", encrypted=True),
+            previous_secret=Secret("old"),
+            previous_secret_until=9,
+            description="d",
+            enabled=False,
+            enabled_at=3,
+            signature_scheme="STANDARD",
+            rate_limit_per_second=0.5,
+            max_concurrency=4,
+            created_at=1,
+            updated_at=2,
+        ),
+    ),
+    b"subscription/s": (
+        b'{"schema":1,"id":"s","projectId":"acme","endpointId":"shop","eventType":"order.*","enabled":false,'
+        b'"orderingEnabled":true,"onFailure":"hold","maxAttempts":3,"timeoutSeconds":2.5,'
+        b'"retryDelays":[0.5,60.0],"retryableStatuses":"5xx","customHeaders":{"value":"{\\"A\\":\\"b\\"}"},'
+        b'"batchSize":100,"latestOnly":true,"createdAt":1,"updatedAt":2}',
+        Subscription(
+            id="s",
+            project_id="acme",
+            endpoint_id="shop",
+            event_type="order.*",
+            enabled=False,
+            ordering_enabled=True,
+            on_failure="hold",
+            max_attempts=3,
+            timeout_seconds=2.5,
+            retry_delays=(0.5, 60.0),
+            retryable_statuses="5xx",
+            custom_headers=Secret('{"A":"b"}'),
+            batch_size=100,
+            latest_only=True,
+            created_at=1,
+            updated_at=2,
+        ),
+    ),
+    b"gone/shop": (
+        b'{"schema":1,"id":"shop","endpointCreatedAt":1,"enabledAt":3}',
+        Gone(id="shop", endpoint_created_at=1, enabled_at=3),
+    ),
+    b"removal/shop": (
+        b'{"schema":1,"id":"shop","projectId":"acme","removedAt":5,"erasedAt":4}',
+        Removal(id="shop", project_id="acme", removed_at=5, erased_at=4),
+    ),
+    b"hidden/acme": (b'{"schema":1,"id":"acme","through":7}', Hidden(id="acme", through=7)),
+    b"turn/t": (b'{"schema":1,"id":"t"}', Turn(id="t")),
+}
+
+
+@pytest.mark.parametrize("key", GOLDEN)
+def test_a_config_record_is_read_and_written_as_it_always_was(key):
+    value, item = GOLDEN[key]
+    assert msgspec.json.decode(value, type=type(item)) == item
+    assert item.key == key
+    assert msgspec.json.decode(value).items() <= msgspec.json.decode(msgspec.json.encode(item)).items()
+
+
+def test_every_kind_has_a_sample():
+    assert {item.kind for _, item in GOLDEN.values()} == {*KINDS, Turn.kind}
+
+
+def test_a_turn_is_no_change_to_a_workers_catalog():
+    catalog = Catalog()
+    catalog.apply(b"turn/t", GOLDEN[b"turn/t"][0])
+    assert catalog.revision == 0
+
+
+def test_an_issued_key_is_still_found():
+    digest = key_digest("rhs_golden")
+    assert digest == "147d9acd59b4593c5a0569a87b6e3524df9693a6dd4cb697e94e80ba63a9d39d"
+    assert key_id(digest) == "daeaaa48-dda0-8fdf-af95-c39796d50727"
+
+
+def test_an_encrypted_secret_still_opens():
+    token = (
+        "gAAAAABrLty9fr6cpmzkOowiVQXPV3G0lkdXtEi6RXtanCkdJe2_fOmIwNTJqV1-hEWzlr1vjarlqGyeksoHvF3sR-WwNC6yug=="
+    )
+    assert Vault(["B" * 42 + "A=", "A" * 43 + "="]).open(Secret(token, encrypted=True)) == "golden é"
