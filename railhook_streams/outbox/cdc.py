@@ -13,10 +13,10 @@ import psycopg
 
 from railhook_streams.outbox import slot, table
 from railhook_streams.outbox.database import one_value
-from railhook_streams.outbox.turn import Turn
+from railhook_streams.outbox.turn import Stopped, Turn
 from railhook_streams.outbox.wal import Inserted, WalStream
 
-VISIBILITY_POLL_S = 0.005
+VISIBILITY_POLL_S = 0.01
 SWEEP_EVERY_S = 1.0
 
 
@@ -60,8 +60,8 @@ def _wait_until_visible(turn: Turn, xids: Iterable[int]) -> None:
     # A commit is in the log before others see it: for as long as a synchronous standby takes to confirm it.
     running = "SELECT true FROM pg_locks WHERE transactionid = ANY(%s::text[]::xid[]) AND granted"
     while one_value(turn.connection, running, list(map(str, xids))):
-        turn.keep_alive()
-        time.sleep(VISIBILITY_POLL_S)
+        if turn.stop.wait(VISIBILITY_POLL_S):
+            raise Stopped
 
 
 class _Sweep:

@@ -60,17 +60,20 @@ class Publisher:
         self._topics = Topics.under(settings.topic_prefix)
         self._id = f"{settings.topic_prefix}.outbox.{outbox.cluster}.{outbox.digest}"
         self._failures: set[int] = set()
-        config = {
+        self._config = {
             "transactional.id": self._id,
             # Workers cannot read past an open transaction, so a dead relay's must not last.
             "transaction.timeout.ms": int(timeout_s * 1000),
             "retry.backoff.ms": 10,
             "on_delivery": partial(_note, self._failures),
         }
-        self._kafka = new_producer(settings, config)
+        ensure_topics(settings, "relay")
+        self.connect()
 
-    def find_topics(self) -> None:
-        ensure_topics(self._settings, "relay")
+    def connect(self) -> None:
+        """Starts afresh, as a producer that has fenced no one."""
+        self._failures.clear()
+        self._kafka = new_producer(self._settings, self._config)
         try:
             for topic in (self._topics.events, self._topics.publish):
                 self._kafka.list_topics(topic, REQUEST_TIMEOUT_S)  # Or the first row waits a second for this.
@@ -90,7 +93,6 @@ class Publisher:
 
     def publish(self, events: Iterable[Outgoing]) -> None:
         """Returns once Kafka has acknowledged them all."""
-        self._failures.clear()
         try:
             self._kafka.begin_transaction()
             for row, key, records in events:
@@ -110,11 +112,9 @@ class Publisher:
         del self._kafka
 
     def _aborted(self, error: KafkaError) -> Exception:
-        with suppress(KafkaException):
-            self._kafka.abort_transaction(self._timeout_s)
-            if self._failures & _TOO_LARGE:
-                return TooLarge()
-        return self._explained(error)
+        with suppress(KafkaException):  # Then it times out, or the next fence aborts it.
+            self._kafka.abort_transaction(self._timeout_s / 3)
+        return TooLarge() if self._failures & _TOO_LARGE else self._explained(error)
 
     def _explained(self, error: KafkaError) -> RailhookError:
         if error.code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:

@@ -59,20 +59,22 @@ class Relay:
     def _take_turn(self) -> None:
         with self._database.connect() as connection:
             outbox = find_outbox(connection)
-        with closing(Publisher(self._settings, outbox, self._takeover_s)) as publisher:
-            publisher.find_topics()  # First, so that a relay cut off from Kafka never takes the lock.
-            with closing(self._database.connect(session_settings(self._takeover_s))) as connection:
-                turn = Turn(
-                    database=self._database,
-                    connection=connection,
-                    outbox=outbox,
-                    publisher=publisher,
-                    metrics=self.metrics,
-                    stop=self.stop,
-                    takeover_s=self._takeover_s,
-                    retention_hours=self._settings.outbox_retention_hours,
-                )
-                turn.begin()
-                log.info("Active in %s mode.", self._mode)
-                with self.metrics.active.track_inprogress():
-                    MODES[self._mode](turn)
+        with (
+            # Kafka first, so that a relay cut off from it never takes the lock.
+            closing(Publisher(self._settings, outbox, self._takeover_s)) as publisher,
+            closing(self._database.connect(session_settings(self._takeover_s))) as connection,
+        ):
+            turn = Turn(
+                database=self._database,
+                connection=connection,
+                outbox=outbox,
+                publisher=publisher,
+                metrics=self.metrics,
+                stop=self.stop,
+                takeover_s=self._takeover_s,
+                retention_hours=self._settings.outbox_retention_hours,
+            )
+            turn.begin()
+            log.info("Active in %s mode.", self._mode)
+            with self.metrics.active.track_inprogress():
+                MODES[self._mode](turn)

@@ -37,7 +37,8 @@ def check_server(database: Database, connection: Connection, outbox: Outbox) -> 
     except psycopg.OperationalError as error:
         raise RailhookError(
             f"Postgres refused a replication connection: {summary(error)}. --mode cdc needs a free "
-            f"WAL sender (max_wal_senders) and a role that may replicate: ALTER ROLE {outbox.role} REPLICATION;"
+            f"WAL sender (max_wal_senders) and a role that may replicate: "
+            f"ALTER ROLE {outbox.role} REPLICATION;"
         ) from None
 
 

@@ -4,11 +4,11 @@ Order rests on three steps, always in this sequence:
 
 1. Take the outbox's advisory lock. Postgres frees it when the session ends, and ends the session of a
    relay that has been silent for the takeover time.
-2. Fence the relays that came before, in Kafka.
-3. Read rows through the session that holds the lock, publish them, and only then mark them.
+2. Fence the relays that came before, in Kafka, and see that the session is still there.
+3. Lock rows through that session, publish them, and only then mark them.
 
-A relay that thaws after step 3 has rows, but is fenced. One that thaws before step 2 may fence its
-successor, which just starts again; but its session is gone, so it reads nothing. Any failure ends the turn.
+A relay that thaws in step 3 has rows, but is fenced. One that thaws before step 2 may fence its successor,
+which just starts again; but its own session is gone, so it gets no further. A failure ends the turn.
 """
 
 import logging
@@ -82,11 +82,10 @@ class Turn:
             self.publisher.serve_logs()
             if self.stop.wait(min(1.0, self.takeover_s / 4)):
                 raise Stopped
-        self.publisher.fence(meanwhile=self.keep_alive)
+        self._fence()
 
     def keep_alive(self) -> None:
-        if self.stop.is_set():
-            raise Stopped
+        """Raises if the session, and so the lock, is gone."""
         self.connection.execute("SELECT 1")
 
     def tick(self) -> None:
@@ -110,6 +109,10 @@ class Turn:
         if events:
             self._publish(events)
 
+    def _fence(self) -> None:
+        self.publisher.fence(meanwhile=self.keep_alive)
+        self.keep_alive()
+
     def _publish(self, events: list[Outgoing]) -> None:
         try:
             self.publisher.publish(events)
@@ -120,8 +123,9 @@ class Turn:
             self.metrics.published.inc(len(events))
 
     def _find_too_large(self, events: list[Outgoing]) -> None:
+        self.publisher.connect()  # The refusal left a hole in the producer's sequence numbers.
+        self._fence()
         if half := len(events) // 2:
-            self.connection.execute("SELECT 1")  # The search may outlast the takeover time.
             self._publish(events[:half])
             self._publish(events[half:])
         else:

@@ -1,0 +1,109 @@
+"""How fast one relay empties a backlog: against one row per transaction, a worker, and a full table.
+
+The relay is frozen while the rows are committed, and timed from its thaw to its last mark.
+"""
+
+import json
+import time
+from statistics import median
+
+import psycopg
+
+from benchmarks.harness.rig import delivery_rate
+from benchmarks.harness.sitting import run_alone
+from railhook_streams.kafka.clients import new_producer
+from tests.outbox.rig import Rig
+from tests.support import Stack, wait_until
+from tests.support.postgres import Postgres
+
+ROWS_PER_COMMIT = 100
+PAYLOAD = json.dumps({"items": [{"sku": f"sku-{n:04}", "quantity": n, "price": 12.5} for n in range(10)]})
+FILL = """
+INSERT INTO railhook_outbox (endpoint_id, ordering_key, type, payload, sent_at)
+SELECT 'ep-' || mod(n, 100), mod(n, 7), 'order.paid', %s, %s FROM generate_series(1, %s::int) n
+"""
+UNSENT = "FROM railhook_outbox WHERE sent_at IS NULL AND error IS NULL ORDER BY id NULLS FIRST LIMIT 1"
+
+
+def fill(rig, rows):
+    with psycopg.connect(rig.url, autocommit=True) as connection:
+        for _ in range(rows // ROWS_PER_COMMIT):
+            connection.execute(FILL, [PAYLOAD, None, ROWS_PER_COMMIT])
+
+
+def add_history(rig, rows):
+    with psycopg.connect(rig.url, autocommit=True) as connection:
+        connection.execute("SET session_replication_role = replica")  # Skips the triggers, to save time.
+        connection.execute(FILL, [PAYLOAD, "now", rows])
+        connection.execute("VACUUM ANALYZE railhook_outbox")
+        connection.execute("CHECKPOINT")
+
+
+def relay_rate(rig, mode, rows):
+    rig.mode = mode
+    relay = rig.start_active()
+    fill(rig, ROWS_PER_COMMIT)
+    rig.drain()
+    relay.freeze()
+    fill(rig, rows)
+    with psycopg.connect(rig.url, autocommit=True) as watcher:
+        started = time.time()
+        relay.thaw()
+        relay.wait_for(lambda: not watcher.execute(f"SELECT id {UNSENT}").fetchone(), "the backlog")
+        [(ended,)] = watcher.execute("SELECT extract(epoch FROM max(sent_at))::float FROM railhook_outbox")
+    assert relay.metric("webhook_outbox_published_total") == rows + ROWS_PER_COMMIT
+    relay.stop()
+    wait_until(lambda: not rig.slot("active"), "the slot to be free")
+    rig.query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+    return rows / (ended - started)
+
+
+def row_by_row_rate(rig, rows):
+    """The usual first relay: claim a row, wait for Kafka, mark it, commit. It has no Kafka transaction."""
+    producer, topic = new_producer(rig.stack.settings, {"linger.ms": 0}), rig.stack.topics.events
+    producer.produce(topic, b"warm")
+    producer.flush()
+    fill(rig, rows)
+    claim = f"SELECT id, endpoint_id, payload, event_id, type {UNSENT} FOR UPDATE SKIP LOCKED"
+    with psycopg.connect(rig.url) as connection:
+        started = time.monotonic()
+        while row := connection.execute(claim).fetchone():
+            producer.produce(topic, row[2], row[1], headers={"id": row[3], "type": row[4]})
+            producer.flush()
+            connection.execute("UPDATE railhook_outbox SET sent_at = now() WHERE id = %s", row[:1])
+            connection.commit()
+        return rows / (time.monotonic() - started)
+
+
+def measure(sitting):
+    rows, history = sitting.size(30_000, 5000), sitting.size(1_000_000, 50_000)
+    rates = {(mode, full): [] for mode in ("poll", "cdc") for full in (False, True)}
+    with (
+        Postgres(fsync="on", shared_buffers="128MB", max_wal_size="4GB") as postgres,
+        Stack(sitting.bootstrap, partitions=12) as stack,
+        Rig(stack, postgres.create_database(), None) as empty,
+        Rig(stack, postgres.create_database(), None) as old,
+    ):
+        add_history(old, history)
+        row_by_row = row_by_row_rate(empty, sitting.size(2000, 300))
+        for _ in sitting.rounds(3):
+            for (mode, full), found in rates.items():
+                empty.query("TRUNCATE railhook_outbox")
+                found.append(relay_rate(old if full else empty, mode, rows))
+    worker = delivery_rate(sitting.bootstrap, sitting.size(15_000, 2000))
+
+    sitting.add("Outbox: one row per transaction", row_by_row, "rows/s")
+    for mode in ("poll", "cdc"):
+        fresh, aged = median(rates[mode, False]), median(rates[mode, True])
+        sitting.add(f"Outbox, {mode}: one relay", fresh, "rows/s")
+        sitting.add(f"Outbox, {mode}: against one row per transaction", fresh / row_by_row, "x", at_least=10)
+        sitting.add(f"Outbox, {mode}: against one worker's deliveries", fresh / worker, "x", at_least=1)
+        sitting.add(f"Outbox, {mode}: slowdown with {history:,} sent rows", fresh / aged, "x", at_most=1.3)
+
+
+def main():
+    run_alone(measure)
+
+
+if __name__ == "__main__":
+    main()

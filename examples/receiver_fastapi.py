@@ -1,0 +1,39 @@
+"""A receiver on FastAPI and SQLite that notes each payment once.
+
+WEBHOOK_SECRET=... DATABASE_FILE=payments.db uvicorn examples.receiver_fastapi:app --port 9000
+"""
+
+import os
+import sqlite3
+from contextlib import closing
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+
+from railhook_streams.receiver import Inbox, InvalidRequest, verify
+
+SECRETS = os.environ["WEBHOOK_SECRET"].split(",")
+DATABASE_FILE = os.environ["DATABASE_FILE"]
+
+with closing(sqlite3.connect(DATABASE_FILE)) as setup:
+    setup.executescript(Inbox.SCHEMA + "CREATE TABLE IF NOT EXISTS payments (order_id int, amount text);")
+
+app = FastAPI()
+inbox = Inbox()
+
+
+@app.post("/webhook", status_code=204)
+async def webhook(request: Request):
+    try:
+        deliveries = verify(request.headers, await request.body(), SECRETS)
+    except InvalidRequest as error:
+        raise HTTPException(401, str(error)) from None
+    await run_in_threadpool(apply, deliveries)
+
+
+def apply(deliveries):
+    with closing(sqlite3.connect(DATABASE_FILE)) as db, db:  # Commits on leaving.
+        for delivery in deliveries:
+            if inbox.record(db, delivery) and delivery.type == "payment.received":
+                payment = delivery.json()
+                db.execute("INSERT INTO payments VALUES (?, ?)", (payment["orderId"], str(payment["amount"])))

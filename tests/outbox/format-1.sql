@@ -1,0 +1,67 @@
+-- An outbox as format 1 left it. Never edit this: every later release must take it over.
+
+CREATE TABLE IF NOT EXISTS railhook_outbox (
+    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+
+    -- Written by you.
+    project_id      text,
+    endpoint_id     text,
+    type            text NOT NULL,
+    payload         text NOT NULL,  -- Not jsonb, which would change its bytes.
+    event_id        text NOT NULL DEFAULT gen_random_uuid(),
+    ordering_key    text,
+    version         bigint,
+    idempotency_key text,
+    content_type    text,
+    traceparent     text,
+
+    -- Filled in for you. Debezium takes the topic and the key from one column each.
+    created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
+    route           text,
+    route_key       text,
+
+    -- Written by the relay. A row with neither is waiting.
+    sent_at         timestamptz,
+    error           text,
+
+    CONSTRAINT railhook_outbox_needs_project_or_endpoint_not_both
+        CHECK (num_nonnulls(project_id, endpoint_id) = 1)
+);
+
+COMMENT ON TABLE railhook_outbox IS 'railhook outbox, format 1';
+
+-- The primary key cannot serve NULLS FIRST, so no statistics can make a relay walk the sent rows.
+CREATE INDEX IF NOT EXISTS railhook_outbox_unsent ON railhook_outbox (id NULLS FIRST)
+    WHERE sent_at IS NULL AND error IS NULL;
+CREATE INDEX IF NOT EXISTS railhook_outbox_sent ON railhook_outbox (sent_at)
+    WHERE sent_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS railhook_outbox_set_aside ON railhook_outbox (created_at)
+    WHERE error IS NOT NULL;
+
+CREATE OR REPLACE FUNCTION railhook_outbox_complete() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.event_id := coalesce(nullif(NEW.event_id, ''), gen_random_uuid()::text);
+    NEW.route := CASE WHEN NEW.endpoint_id IS NULL THEN 'publish' ELSE 'events' END;
+    NEW.route_key := coalesce(NEW.endpoint_id, NEW.project_id);
+    RETURN NEW;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER railhook_outbox_complete BEFORE INSERT ON railhook_outbox
+    FOR EACH ROW EXECUTE FUNCTION railhook_outbox_complete();
+
+CREATE OR REPLACE FUNCTION railhook_outbox_wake() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NOTIFY railhook_outbox;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER railhook_outbox_wake AFTER INSERT ON railhook_outbox
+    FOR EACH STATEMENT EXECUTE FUNCTION railhook_outbox_wake();
+
+INSERT INTO railhook_outbox (endpoint_id, type, payload, event_id, sent_at, error) VALUES
+    ('shop', 'order.paid', '{}', 'sent', now(), NULL),
+    ('shop', 'order paid', '{}', 'set-aside', NULL, 'wrong type');
+INSERT INTO railhook_outbox (endpoint_id, type, payload, event_id, ordering_key, version)
+    VALUES ('shop', 'order.paid', '{"total": 12.50}', 'waiting', 'order-7', 3);

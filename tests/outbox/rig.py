@@ -1,0 +1,125 @@
+"""An outbox table with its relays, and ways to stop a relay at an exact step."""
+
+import psycopg
+import pytest
+
+from railhook_streams.core.events import read_event
+from railhook_streams.outbox import SCHEMA
+from tests.support import free_port, wait_until
+from tests.support.postgres import query
+from tests.support.stack import CLI
+
+EXACT = '{"z": 1.10,\r\n "a": [1e400, 123456789012345678901234567890, "é\\u00e9\\\\ 😀"]} '
+
+poll_only = pytest.mark.parametrize("mode", ["poll"])
+cdc_only = pytest.mark.parametrize("mode", ["cdc"])
+
+_GATE = """
+CREATE FUNCTION gate() RETURNS boolean LANGUAGE sql SET lock_timeout = 0
+    AS 'SELECT pg_advisory_xact_lock_shared(1); SELECT true';
+ALTER TABLE railhook_outbox ENABLE ROW LEVEL SECURITY;
+CREATE POLICY reads ON railhook_outbox FOR SELECT USING (true);
+CREATE POLICY deletes ON railhook_outbox FOR DELETE USING (true);
+CREATE POLICY updates ON railhook_outbox FOR UPDATE USING ({claim}) WITH CHECK ({mark});
+"""
+
+
+def insert(connection, event_id, **columns):
+    """The plain INSERT that any language can make."""
+    row = {"endpoint_id": "shop", "type": "order.paid", "payload": "{}", "event_id": event_id} | columns
+    values = ", ".join(["%s"] * len(row))
+    connection.execute(f"INSERT INTO railhook_outbox ({', '.join(row)}) VALUES ({values})", [*row.values()])
+
+
+class Rig:
+    def __init__(self, stack, url, mode):
+        self.stack, self.url, self.mode = stack, url, mode
+        self.relay_url = url
+        self.relays, self._connections = [], []
+
+    def __enter__(self):
+        self.query(SCHEMA)
+        return self
+
+    def __exit__(self, *_):
+        for relay in self.relays:
+            relay.kill()
+        for connection in self._connections:
+            connection.close()
+
+    def query(self, statement, values=None):
+        return query(self.url, statement, values)
+
+    def connect(self, **options):
+        self._connections.append(psycopg.connect(self.url, **options))
+        return self._connections[-1]
+
+    def commit(self, *event_ids, **columns):
+        with psycopg.connect(self.url) as connection:
+            for event_id in event_ids:
+                insert(connection, event_id, **columns)
+
+    def use_plain_role(self, attributes="REPLICATION", published=True):
+        """Relays started from now on have only the privileges that the manual lists."""
+        role = f"relay_{self.url.rpartition('/')[2]}"
+        self.query(f"CREATE ROLE {role} LOGIN {attributes}")
+        self.query(f"GRANT SELECT, UPDATE, DELETE ON railhook_outbox TO {role}")
+        if published:
+            self.query(
+                "CREATE PUBLICATION railhook_outbox FOR TABLE railhook_outbox WITH (publish = 'insert')"
+            )
+        self.relay_url = self.url.replace("//postgres@", f"//{role}@")
+        return role
+
+    def set_gate(self, step):
+        """Relays started from now on stop in their "claim" or "mark" statement, until `gate.close()`."""
+        self.use_plain_role()
+        self.query(_GATE.format(**{"claim": "true", "mark": "true", step: "gate()"}))
+        gate = self.connect(autocommit=True)
+        gate.execute("SELECT pg_advisory_lock(1)")
+        return gate
+
+    def wait_at_gate(self):
+        waiting = (
+            "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()"
+        )
+        wait_until(lambda: self.query(waiting), "a relay at the gate")
+
+    def start(self, takeover_s=120, **env):
+        """By default so patient that a busy machine makes no relay repeat a batch."""
+        port = free_port()
+        options = ["--mode", self.mode, "--takeover-seconds", takeover_s, "--metrics-port", port]
+        env = {"OUTBOX_DATABASE_URL": self.relay_url} | env
+        command = [*CLI, "outbox", "relay", *options]
+        self.relays.append(self.stack.serve(command, port, "/metrics", name="relay", wait=False, **env))
+        return self.relays[-1]
+
+    def start_active(self, takeover_s=120, **env):
+        relay = self.start(takeover_s, **env)
+        relay.wait_for_log("Active in")
+        if self.mode == "cdc":
+            relay.wait_for(lambda: self.slot("active"), "the slot")
+        return relay
+
+    def slot(self, column):
+        mine = "database = current_database() AND NOT temporary"
+        rows = self.query(f"SELECT {column} FROM pg_replication_slots WHERE {mine}")
+        return rows[0][0] if rows else None
+
+    def waiting(self):
+        return self.query("SELECT count(*) FROM railhook_outbox WHERE sent_at IS NULL AND error IS NULL")[0][
+            0
+        ]
+
+    def events(self, topic=None):
+        return [read_event(record) for record in self.stack.records(topic or self.stack.topics.events)]
+
+    def published(self):
+        return [event.id for event in self.events()]
+
+    def wait_published(self, count):
+        """The ids in the events topic, once it has that many."""
+        return wait_until(lambda: len(ids := self.published()) >= count and ids, f"{count} events")
+
+    def drain(self):
+        wait_until(lambda: not self.waiting(), "the outbox to empty")
