@@ -2,7 +2,8 @@
 
 A hung endpoint accepts connections and never answers. Each is unordered and starts with 20 events, so
 it wants all 16 of its connections; together they then get 100 more events a second. One worker is
-measured alone, then with 50, then with 1,000 more. The windows fall within the 30 s request timeout.
+measured alone, then with 50, then with 1,000 more.
+Each of these phases is shorter than the default request timeout of 30 s.
 """
 
 import itertools
@@ -50,7 +51,7 @@ def measure(sitting):
         return [percentile(rig.latencies_ms(RATE, seconds, *alongside), 0.99) for _ in sitting.rounds(3)]
 
     with worker_rig(sitting.bootstrap) as rig:
-        rig.warm()
+        rig.warm().latencies_ms(RATE, 1)  # Not counted: a cold start here would flatter the ratios.
         alone = statistics.median([sitting.add("Isolation: p99 alone", p99, "ms") for p99 in p99s()])
         for count in (50, sitting.size(1000, 200)):
             figure = f"Isolation: p99 beside {count:,} hung endpoints"

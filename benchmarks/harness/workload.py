@@ -1,11 +1,12 @@
 """Events that tell the receiver their lane, their place in it and when they were made."""
 
+import base64
 import random
 import time
 from dataclasses import dataclass
 
-# Random hex, which lz4 cannot shrink, so that figures in bytes err on the large side.
-_PADDING = random.Random(0).randbytes(2 * 1024 * 1024).hex().encode()
+# Random base64, which lz4 cannot shrink, so that figures in bytes err on the large side.
+_PADDING = base64.b64encode(random.Random(0).randbytes(12 * 1024 * 1024))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,11 @@ from railhook_streams.http import pool
 from tests.http.wire import OK, hang, hang_up, request, then_close, until
 
 
+@pytest.fixture(autouse=True)
+def no_idle_expiry(monkeypatch):
+    monkeypatch.setattr(pool, "MAX_IDLE_S", 3600)
+
+
 @pytest.mark.parametrize(
     "reply",
     [
@@ -77,7 +82,6 @@ async def test_hung_requests_hold_up_no_other_and_cancelling_frees_them(serve, s
 
 async def test_idle_connections_are_limited_in_number(serve, new_sender, monkeypatch):
     monkeypatch.setattr(pool, "MAX_IDLE_CONNECTIONS", 3)
-    monkeypatch.setattr(pool, "MAX_IDLE_S", 3600)
     server, sender = await serve(), new_sender()
     await asyncio.gather(*(sender.send(request(server.url())) for _ in range(20)))
     await until(lambda: len(server.open) == 3)
