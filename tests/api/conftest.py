@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import Stack
+from tests.support import Answer, Stack, wait_until
 from tests.support.api import Client
 
 
@@ -20,3 +20,37 @@ def operator(site):
 @pytest.fixture
 def client(operator):
     return operator.new_project()
+
+
+@pytest.fixture(scope="module")
+def lived_in(kafka, module_receiver):
+    """A project with a delivered, a dead and a retrying delivery, whose worker has since stopped.
+
+    Everything in it that only its owner should learn holds the word "private".
+    """
+    with Stack(kafka, partitions=1) as stack:
+        worker, stack.api = stack.start_worker(wait=False), stack.start_api()
+        operator = Client(stack.api.url)
+        owner = stack.owner = operator.new_project()
+        statuses = {"delivered": 200, "dead": 400, "retrying": 503}
+        module_receiver.behaviour = lambda r: Answer(
+            statuses.get(r.headers.get("X-Event-Id"), 200), body=b"private"
+        )
+        endpoint = owner.endpoint(module_receiver.url("/private"), description="private", secret="private")
+        policy = {"orderingEnabled": True, "retryDelays": "9999", "customHeaders": {"X-Token": "private"}}
+        subscription = owner.subscribe(endpoint, "private.*", **policy)
+        for event_id in statuses:
+            owner.create("/events", id=event_id, type="private.paid", data="private")
+        wait_until(
+            lambda: owner.get("lanes?blocked=true")["content"] and owner.get("dlq")["content"], "history"
+        )
+        worker.stop()
+        stack.ids = {
+            "projectId": [owner.project],
+            "endpointId": [endpoint["id"]],
+            "subscriptionId": [subscription["id"]],
+            "keyId": [key["id"] for key in operator.get(f"/projects/{owner.project}/api-keys")],
+            "eventId": list(statuses),
+            "deliveryId": [request.delivery_id for request in module_receiver.seen()],
+        }
+        yield stack

@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from railhook_streams.cli.main import SECTIONS
 from tests.support.api import UNDIALLED_URL
 
 OLD_KEY, NEW_KEY = "A" * 43 + "=", "B" * 42 + "A="
@@ -18,7 +17,9 @@ def test_help_loads_no_command():
     assert "subscriptions" in printed and printed.endswith("set()\n")
 
 
-@pytest.mark.parametrize("command", [name for commands in SECTIONS.values() for name in commands])
+@pytest.mark.parametrize(
+    "command", ["api", "endpoints", "subscriptions", "projects", "keys", "config", "secrets", "send"]
+)
 def test_each_commands_help_has_an_example(run, command):
     assert f"railhook-streams {command}" in run(command, "--help")
 
