@@ -1,0 +1,1 @@
+"""The production core and engine in a world made from one seed. Start with `world.py`."""

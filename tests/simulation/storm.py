@@ -1,0 +1,333 @@
+"""One seed's story: a random product setup, traffic, operator and faults; then calm; then the verdict."""
+
+import random
+from collections import Counter
+from functools import partial
+
+import msgspec
+
+from railhook_streams.core.exchange import AddressRefused, Deferred
+from tests.simulation import forms
+from tests.simulation.kafka import Transaction
+from tests.simulation.receiver import HANG, Answer
+from tests.simulation.worker import COMMIT_STEPS, STEPS
+from tests.simulation.world import World
+
+HOUR, DAY = 3600, 86_400
+MAX_STEPS = 400_000
+MAX_IDLE_STEPS = 400
+
+SMALL_LIMITS = {
+    "commit_bytes": (1, 500, 3000),
+    "cached_lanes": (0, 2),
+    "ready_lanes": (1, 2),
+    "queue_page_places": (1, 2, 3),
+    "held_events": (1, 3),
+    "requests_in_flight": (1, 2, 5),
+    "bytes_in_flight": (1, 200),
+    "backlog_deliveries": (3, 10),
+    "open_sets": (1, 2),
+    "batch_bytes": (400, 800),
+    "failures_to_probe": (2, 4),
+    "concurrent_requests": (1, 2),
+}
+FAILURES = (
+    *(Answer(500), Answer(503), Answer(None), Answer(404), Answer(400), Answer(410), HANG),
+    *(
+        Answer(429, retry_after="20"),
+        Answer(200, after_s=40),
+        Answer(200, transit_s=40),
+        Answer(200, after_s=3),
+    ),
+    *(AddressRefused("a private address"), Deferred("the proxy is away")),
+)
+
+
+class Failure(AssertionError):
+    pass
+
+
+def simulate(seed):
+    """Returns the world and the checker's verdict, or raises a Failure that tells the whole story."""
+    storm = Storm(seed)
+    with storm.world as world:
+        try:
+            storm.rage()
+            storm.calm()
+            verdict = world.verdict()
+            assert not verdict.violations, verdict
+            assert not (leaks := world.leaks()), f"leaked: {leaks}"
+        except Exception as error:
+            summary = f"Seed {seed} failed; `python -m tests.simulation --seed {seed}` repeats it.\n{error}"
+            raise Failure(f"{world.limits}\n{world.transcript()}\n\n{summary}") from error
+    return world, verdict
+
+
+class Storm:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(f"storm {seed}")
+        self.span_s = span_s = rng.choices((5, 100, 1200, 3 * HOUR, 3 * DAY), (3, 4, 3, 1, 0.5))[0]
+        self.slow_s = max(1, span_s / 100)
+        """Stretches what repeats, so that days take no more steps than minutes."""
+        limits = {name: rng.choice(values) for name, values in SMALL_LIMITS.items() if rng.random() < 0.3}
+        self.world = world = World(
+            seed,
+            partitions=rng.choice((1, 2, 2, 3)),
+            gap_timeout_s=rng.choice((2, 60)),
+            age_cap_s=rng.choice((max(span_s / 3, 20), 4 * DAY, 4 * DAY)),
+            probe_s=3 * self.slow_s,
+            deferral_s=2 * self.slow_s,
+            duplicate_window_s=max(900, span_s / 10),
+            **limits,
+        )
+        world.loop.max_steps = MAX_STEPS
+        world.round_trip_s = rng.choice((0.002, 0.02, 0.3))
+        world.fetch_records = rng.choice((1, 4, 500))
+        world.fetch_delay_s = lambda: rng.choices((0.002, 0.1, 5), (30, 5, 1))[0]
+        self.raging = True
+        self.events = 0
+        self.sequences, self.versions = Counter(), Counter()
+        self.sent = []
+        self.stale_disks = {}
+        self.names = ["shop", "bank", "mail"][: rng.randint(1, 3)]
+        self.setups = {name: self._draw_setup() for name in self.names}
+        self.keys = rng.choice(([None], [None, "a"], ["a", "b\0", "c", "d"]))
+
+    def rage(self):
+        rng, world = self.rng, self.world
+        for name in self.names:
+            self._create(name)
+        for _ in range(rng.choice((1, 1, 2))):
+            world.start_worker()
+        operations = rng.sample(self._operations(), rng.randint(0, 4))
+        faults = rng.sample(self._faults(), rng.randint(1, 4))
+        for _ in range(rng.randint(3, 7)):
+            # Things happen in clusters, since a fault matters most while work is under way.
+            at, spread_s = rng.uniform(0, self.span_s), rng.choice((0.05, 1, 15))
+            actions = [self._send] * rng.randint(1, 9) + rng.choices(faults, k=rng.randint(0, 2))
+            actions += rng.choices(operations, k=rng.randint(0, 3)) if operations else []
+            actions += [self._spoil_receiver] * rng.randint(0, 1)
+            for action in actions:
+                self._after(at + rng.uniform(0, spread_s), action)
+        world.run(self.span_s + 120)
+
+    def calm(self):
+        world = self.world
+        self.raging = False
+        world.say("the storm is over")
+        for worker in world.workers:
+            worker.traps.clear()
+        for receiver in world.receivers.values():
+            receiver.always(200)
+        world.run(90)
+        world.start_worker(self._free_disks()) if not self._living() else None
+        for name in world.endpoints:
+            if not world.endpoints[name].enabled or world.outcomes("endpoint_disabled"):
+                world.enable(name)
+        world.run(600 + 100 * self.slow_s)
+        world.run(2 * world.limits.duplicate_window_s)
+        steps, commits = world.loop.steps, world.commits
+        world.run(world.limits.duplicate_window_s / 10)
+        assert world.loop.steps - steps < MAX_IDLE_STEPS, "an idle engine spins"
+        assert world.commits == commits, "an idle engine commits"
+
+    def _after(self, delay_s, action):
+        self.world.loop.outside(delay_s, lambda: self.raging and action())
+
+    # Setup
+
+    def _draw_setup(self):
+        rng = self.rng
+        endpoint = {
+            "max_concurrency": rng.choice((None, None, 1, 3)),
+            "rate_limit_per_second": rng.choice((None, None, None, 0.5, 20)),
+        }
+        kinds = rng.choice((["order"], ["order"], ["order", "note"], ["note"], ["state"], ["order", "state"]))
+        return endpoint, {kind: self._draw_policy(kind) for kind in kinds}, rng.random() < 0.5
+
+    def _draw_policy(self, kind):
+        rng = self.rng
+        return {
+            "ordering_enabled": kind == "order",
+            "latest_only": kind == "state",
+            "batch_size": rng.choice((1, 1, 3, 100)),
+            "on_failure": "hold" if rng.random() < 0.25 and self.span_s < DAY else "deadLetter",
+            "max_attempts": rng.choice((1, 2, 4)),
+            "timeout_seconds": rng.choice((5, 30)),
+            "retry_delays": tuple(d * self.slow_s for d in rng.choice(((1, 5), (20,), (3, 40)))),
+        }
+
+    def _create(self, name):
+        endpoint, policies, _ = self.setups[name]
+        self.world.add_endpoint(name, **endpoint)
+        for kind, policy in policies.items():
+            self.world.subscribe(name, f"{kind}.*", **policy)
+
+    # Traffic
+
+    def _send(self):
+        rng, world = self.rng, self.world
+        self.events += 1
+        event_id, name, key = f"e{self.events}", rng.choice(self.names), rng.choice(self.keys)
+        _, policies, sequenced = self.setups[name]
+        kind = "noise" if rng.random() < 0.08 else rng.choice(list(policies))
+        self.versions[key] += 1
+        fields = {"type": f"{kind}.made", "key": key, "version": self.versions[key] + rng.randint(-2, 2)}
+        how = rng.choices(("plain", "published", "cloud", "parts", "invalid", "again"), (12, 2, 1, 2, 1, 1))[
+            0
+        ]
+        if how == "published":
+            world.publish(event_id, form=rng.choice((forms.envelope, forms.headers)), **fields)
+            return
+        if how == "again":
+            rng.choice(self.sent or [list])()
+            return
+        if sequenced and how != "cloud":
+            self.sequences[name, key] += 1 + (rng.random() < 0.08)
+            fields["sequence"] = self.sequences[name, key]
+        partition = rng.randrange(world.partitions) if rng.random() < 0.2 else None
+        to = {"to": name, "partition": partition}
+        if how == "parts":
+            self._send_parts(partial(world.produce_parts, event_id, **to, **fields))
+            return
+        if how == "invalid":
+            value, _ = forms.envelope(forms.Draft(event_id, **fields | {"type": "no type"}))
+            send = partial(world.produce_record, forms.Draft(None, body=value, **fields), value, **to)
+        elif how == "cloud":
+            form = rng.choice((forms.binary_cloud_event, forms.structured_cloud_event))
+            send = partial(world.produce, event_id, form=form, source="/shop", **to, **fields)
+        elif rng.random() < 0.15:
+            body = rng.choice((b"\xff\x00 not JSON", b'"%b"' % (b"large" * 4000)))
+            send = partial(world.produce, event_id, form=forms.headers, body=body, **to, **fields)
+        else:
+            form = rng.choice((forms.envelope, forms.headers))
+            send = partial(world.produce, event_id, form=form, **to, **fields)
+        if how != "invalid":
+            self.sent.append(send)
+        self._after(self._producer_delay_s() if sequenced else 0, send)
+
+    def _send_parts(self, send):
+        rng = self.rng
+        total, by_last = rng.randint(2, 4), rng.random() < 0.5
+        for position in range(1, total + 1):
+            for _ in range(rng.choices((1, 2, 0), (12, 2, 1))[0]):
+                self._after(self._producer_delay_s(), partial(send, position, total=total, by_last=by_last))
+
+    def _producer_delay_s(self):
+        return self.rng.random() * self.rng.choices((0.01, 1, 100), (5, 4, 1))[0]
+
+    def _spoil_receiver(self):
+        rng, world = self.rng, self.world
+        name, failures, share = rng.choice(self.names), rng.sample(FAILURES, 2), rng.choice((0.3, 1))
+        until = world.loop.now + rng.choice((1, 10, 60)) * self.slow_s
+        world.say(f"{name} turns bad for {until - world.loop.now:.0f} s: {failures}")
+        world.receivers[name].answer = lambda _: (
+            rng.choice(failures) if world.loop.now < until and rng.random() < share else Answer()
+        )
+
+    # The operator
+
+    def _operations(self):
+        abandon, retry_now = partial(self._order, "abandon"), partial(self._order, "retry_now")
+        return [self._disable, self._enable, self._delete, abandon, retry_now, self._redrive, self._replay]
+
+    def _disable(self):
+        if (name := self.rng.choice(self.names)) in self.world.endpoints:
+            self.world.change_endpoint(name, enabled=False)
+            self._after(self.rng.uniform(0, self.span_s / 2), partial(self._enable, name))
+
+    def _enable(self, name=None):
+        if (name := name or self.rng.choice(self.names)) in self.world.endpoints:
+            self.world.enable(name)
+
+    def _delete(self):
+        if (name := self.rng.choice(self.names)) in self.world.endpoints:
+            self.world.delete_endpoint(name, erase=self.rng.random() < 0.5)
+            self._after(self.rng.choice((0, 1, self.span_s / 3, self.span_s)), partial(self._create, name))
+
+    def _order(self, kind):
+        for event in self.rng.sample(recent := self.world.produced[-6:], min(2, len(recent))):
+            self.world.order(kind, event.id or "unknown", event.endpoint)
+
+    def _redrive(self):
+        """Also repeats a record of the retry topic, which must do no harm."""
+        world = self.world
+        retries = [value for value in world.kafka.values(world.topics.retry) if b'"kind":"retry"' in value]
+        for value in world.kafka.values(world.topics.dlq)[-5:] + retries[-1:]:
+            world.to_retry_topic(value)
+
+    def _replay(self):
+        for send in self.sent[-3:]:
+            send(replay=f"replay{self.events}")
+
+    # Faults
+
+    def _faults(self):
+        return [
+            *(self._kill, self._kill, self._freeze, self._freeze, self._fail_commit, self._stop, self._join),
+            *(self._stop_broker, self._compact, self._abort_input),
+        ]
+
+    def _living(self):
+        return [worker for worker in self.world.workers if worker.alive]
+
+    def _strike(self, steps, fault):
+        if living := self._living():
+            worker, step = self.rng.choice(living), self.rng.choice(steps)
+            if step:
+                worker.traps[step] = partial(fault, worker)
+            else:
+                fault(worker)
+
+    def _kill(self):
+        def kill(worker):
+            worker.kill()
+            self._after(self.rng.choice((0.1, 15, 80)), self._join)
+
+        self._strike((None, *STEPS), kill)
+
+    def _freeze(self):
+        def freeze(worker):
+            worker.freeze(self.rng.choice((3, 12, 25, 70)))
+            self._join()
+
+        self._strike(
+            (None, "begin", "produced", "fenced", "committed", "restore", "send", "answered"), freeze
+        )
+
+    def _fail_commit(self):
+        self._strike(COMMIT_STEPS, lambda worker: worker.fail())
+
+    def _stop(self):
+        self._strike((None,), lambda worker: worker.stop())
+        self._after(self.rng.choice((0.1, 30)), self._join)
+
+    def _join(self):
+        if len(self._living()) < 3:
+            self.world.start_worker(self._free_disks())
+
+    def _free_disks(self):
+        """A dead worker's data directory: as it was left, wiped, or from an old backup."""
+        for worker in self.world.workers:
+            if not worker.alive and worker.disks:
+                disks, worker.disks = worker.disks, {}
+                backup, self.stale_disks = self.stale_disks, {p: disk.copy() for p, disk in disks.items()}
+                return self.rng.choice((disks, disks, {}, backup))
+        return {}
+
+    def _stop_broker(self):
+        self.world.kafka.down_until = self.world.loop.now + self.rng.choice((0.5, 20, 80))
+        self.world.say(f"the broker is away for {self.world.kafka.down_until - self.world.loop.now:.1f} s")
+
+    def _compact(self):
+        self.world.say("the changelog is compacted")
+        for partition in self.world.kafka.topics[self.world.topics.changelog]:
+            partition.compact()
+
+    def _abort_input(self):
+        world, name = self.world, self.rng.choice(self.names)
+        world.say(f"a producer opens a transaction for {name}, which it will abort")
+        transaction = Transaction(world.loop)
+        value = msgspec.json.encode({"id": "aborted", "type": "order.made", "data": 1, "version": 10**6})
+        transaction.produce(world.kafka.topics[world.topics.events][world.home(name)], name.encode(), value)
+        world.loop.outside(self.rng.uniform(0, 9), transaction.end, False)

@@ -1,0 +1,289 @@
+"""Kafka, workers, receivers, producers and an operator, all on one virtual clock and from one seed."""
+
+import dataclasses
+import itertools
+import random
+
+import msgspec
+
+from railhook_streams.core import rows
+from railhook_streams.core.config import Endpoint, Removal, Secret, Subscription
+from railhook_streams.core.events import REPLAY_HEADER
+from railhook_streams.core.ids import delivery_id, home_partition
+from railhook_streams.core.limits import Limits
+from railhook_streams.core.records import Retry
+from railhook_streams.core.topics import Topics
+from railhook_streams.engine.telemetry import Telemetry
+from railhook_streams.settings import Settings
+from tests.simulation import checker, forms
+from tests.simulation.checker import Produced
+from tests.simulation.disk import Disk
+from tests.simulation.kafka import Group, Kafka
+from tests.simulation.loop import EPOCH, Loop
+from tests.simulation.receiver import Receiver
+from tests.simulation.worker import Worker
+
+SHOP = "shop"
+"""The endpoint that is meant wherever none is named."""
+DEFAULT_LIMITS = Limits.of(Settings())
+
+
+class World:
+    def __init__(self, seed=0, partitions=2, **limits):
+        self.rng = random.Random(seed)
+        self.loop = Loop()
+        self.partitions = partitions
+        self.limits = dataclasses.replace(DEFAULT_LIMITS, **limits)
+        self.topics = Topics.under("railhook")
+        self.kafka = Kafka(self.loop, self.topics, partitions)
+        self.config_log = self.kafka.topics[self.topics.config][0]
+        self.group = Group(self.loop, partitions, self.rng)
+        self.telemetry = Telemetry()
+        self.round_trip_s = 0.005
+        self.fetch_records = 500
+        self.fetch_delay_s = lambda: 0.002
+
+        self.workers = []
+        self.endpoints = {}
+        self.subscriptions = {}
+        self.receivers = {}
+        self.restarting = set()
+        self.produced = []
+        self.received = []
+        self.commits = 0
+        self._story = []
+        self._serial = itertools.count(1)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for worker in self.workers:
+            worker.kill()
+        self.loop.max_steps = float("inf")
+        self.run()
+
+    def run(self, seconds=0, *, minutes=0, hours=0, days=0):
+        self.loop.run_until(self.loop.now + seconds + 60 * minutes + 3600 * hours + 86_400 * days)
+
+    # Workers
+
+    def start_worker(self, disks=None):
+        self.workers.append(Worker(self, f"worker{len(self.workers) + 1}", {} if disks is None else disks))
+        return self.workers[-1]
+
+    @property
+    def worker(self):
+        return self.workers[-1]
+
+    def restart(self, *, down_s=0, wipe=False):
+        self.worker.kill()
+        self.run(down_s)
+        self.start_worker(None if wipe else self.worker.disks)
+
+    # The operator
+
+    def configure(self, item, *, delete=False):
+        self.say(f"config: {'delete ' + item.key.decode() if delete else item}")
+        self.kafka.produce(self.topics.config, 0, item.key, None if delete else msgspec.json.encode(item))
+
+    def _stamp(self):
+        return int(self.loop.now * 1000) - 1000 + next(self._serial) % 1000
+
+    def add_endpoint(self, name=SHOP, **fields):
+        self.endpoints[name] = Endpoint(
+            id=name,
+            project_id="default",
+            url="http://receiver.test",
+            secret=Secret("s"),
+            created_at=self._stamp(),
+        )
+        self.change_endpoint(name, **fields)
+        return self.receivers.setdefault(name, Receiver(self, name))
+
+    def change_endpoint(self, name=SHOP, **fields):
+        self.endpoints[name] = msgspec.structs.replace(self.endpoints[name], **fields)
+        self.configure(self.endpoints[name])
+
+    def enable(self, name=SHOP):
+        self.change_endpoint(name, enabled=True, enabled_at=self._stamp())
+
+    def delete_endpoint(self, name=SHOP, *, erase=False):
+        now_ms = int(self.loop.now * 1000)
+        self.restarting.add(name)
+        self.configure(
+            Removal(id=name, project_id="default", removed_at=now_ms, erased_at=erase * now_ms or None)
+        )
+        self.configure(self.endpoints.pop(name), delete=True)
+        for key in [key for key in self.subscriptions if key[0] == name]:
+            self.configure(self.subscriptions.pop(key), delete=True)
+
+    def subscribe(self, name=SHOP, event_type="order.*", *, ordering_enabled=True, **fields):
+        """Creates the endpoint if need be, and returns its receiver."""
+        if name not in self.endpoints:
+            self.add_endpoint(name)
+        self.subscriptions[name, event_type] = subscription = Subscription(
+            id=f"{name}:{event_type}",
+            project_id="default",
+            endpoint_id=name,
+            event_type=event_type,
+            ordering_enabled=ordering_enabled,
+            created_at=self._stamp(),
+            **fields,
+        )
+        self.configure(subscription)
+        return self.receivers[name]
+
+    def order(self, kind, event_id, to=SHOP):
+        """`retry_now` or `abandon`."""
+        retry = Retry(schema=1, kind=kind, endpoint_id=to, delivery_id=delivery_id(to, event_id))
+        self.to_retry_topic(msgspec.json.encode(retry))
+
+    def redrive(self):
+        for letter in self.kafka.values(self.topics.dlq):
+            self.to_retry_topic(letter, partition=0)
+
+    def to_retry_topic(self, value, partition=None):
+        self.say(f"retry topic: {value[:200]}")
+        partition = self.rng.randrange(self.partitions) if partition is None else partition
+        self.kafka.produce(self.topics.retry, partition, None, value)
+
+    # Producers
+
+    def home(self, name=SHOP):
+        return home_partition(name, self.partitions)
+
+    def produce(self, *ids, to=SHOP, partition=None, form=forms.envelope, replay=None, **fields):
+        for event_id in ids:
+            event = forms.Draft(event_id, **fields)
+            self.produce_record(event, *form(event), to=to, partition=partition, replay=replay)
+
+    def produce_parts(self, event_id, *positions, total, to=SHOP, partition=None, by_last=False, **fields):
+        event = forms.Draft(event_id, **fields)
+        for position in positions:
+            self.produce_record(
+                event, *forms.part(event, position, total, by_last), to=to, partition=partition
+            )
+
+    def produce_record(self, event, value, headers=(), *, to=SHOP, partition=None, replay=None):
+        partition = self.home(to) if partition is None else partition
+        headers = [*headers, (REPLAY_HEADER, replay.encode())] if replay else headers
+        self.say(f"produce to {to} on partition {partition}: {value[:120]} {headers or ''}")
+        self.kafka.produce(self.topics.events, partition, to.encode(), value, headers)
+        self._expect(event, to, ("events", partition), replay=replay, forwarded=partition != self.home(to))
+
+    def publish(self, *ids, form=forms.envelope, **fields):
+        for event_id in ids:
+            event = forms.Draft(event_id, **fields)
+            value, headers = form(event)
+            self.say(f"publish: {value[:120]} {headers or ''}")
+            self.kafka.produce(self.topics.publish, self.home("default"), b"default", value, headers)
+            for name in self.receivers:
+                self._expect(event, name, "publish", optional=self._subscription_for(name, event) is None)
+
+    def _subscription_for(self, name, event):
+        return self.subscriptions.get((name, event.type.partition(".")[0] + ".*"))
+
+    def _expect(self, event, to, stream, **fields):
+        subscription = self._subscription_for(to, event)
+        ordered, latest_only = (
+            (subscription.ordered, subscription.latest_only) if subscription else (None, None)
+        )
+        self.produced.append(
+            Produced(
+                *(to, event.id, event.body, event.key, event.sequence, ordered, latest_only, stream),
+                source=event.source,
+                at=self.loop.now,
+                **fields,
+            )
+        )
+
+    # What came of it
+
+    def say(self, line):
+        self._story.append((self.loop.now, line))
+
+    def arrived(self, request):
+        self.received.append(request)
+        self.say(request)
+
+    def committed(self, worker, drafts):
+        self.commits += 1
+        for draft in drafts:
+            for topic, _, _, value, _ in draft.journal.records:
+                if topic == self.topics.outcomes:
+                    self.say((worker.name, value))
+
+    def transcript(self):
+        return "\n".join(f"{at - EPOCH:12.3f}  {_tell(line)}" for at, line in self._story)
+
+    def outcomes(self, kind):
+        outcomes = map(msgspec.json.decode, self.kafka.values(self.topics.outcomes))
+        return [outcome for outcome in outcomes if outcome["kind"] == kind]
+
+    @property
+    def dead_letters(self):
+        return [_Letter(value) for value in self.kafka.values(self.topics.dlq)]
+
+    @property
+    def dead(self):
+        return [(letter.get("eventId"), letter["reason"]) for letter in self.dead_letters]
+
+    @property
+    def skipped(self):
+        return [(outcome["eventId"], outcome["reason"]) for outcome in self.outcomes("skipped")]
+
+    def metric(self, name):
+        return self.telemetry.registry.get_sample_value(name)
+
+    def table(self):
+        """The rows that an empty disk would be restored to, as (key, value)."""
+        changelogs = self.kafka.topics[self.topics.changelog]
+        return [row for log in changelogs for row in Disk().restored(log, log.stable_end).rows.items()]
+
+    def leaks(self):
+        """The rows that should be gone once everything has drained and the sweeps have run."""
+        owners = {rows.owner_of(endpoint.id, endpoint.created_at) for endpoint in self.endpoints.values()}
+        return [(key, value) for key, value in self.table() if not _may_stay(key, value, owners)]
+
+    def verdict(self):
+        for event in self.produced:
+            event.optional |= event.stream == "publish" and event.endpoint in self.restarting
+        gives_way_early = self.limits.held_events < DEFAULT_LIMITS.held_events
+        return checker.check(
+            self.produced,
+            self.kafka.values(self.topics.outcomes),
+            self.kafka.values(self.topics.dlq),
+            self.received,
+            gap_timeout_s=None if gives_way_early else self.limits.gap_timeout_s,
+            restarting=self.restarting,
+        )
+
+
+_Letter = msgspec.json.Decoder(float_hook=str).decode
+
+
+def _may_stay(key, value, owners):
+    if key[:1] == rows.ACCOUNT:
+        account = rows.unpack_account(value)
+        return key[1:] in owners and not (account.pending or account.open_sets or account.waking_since)
+    if key[:1] == rows.LANE:
+        lane = rows.unpack_lane(value)
+        idle = not (lane.front or lane.back or lane.held or lane.due or lane.attempts or lane.singles)
+        return idle and rows.lane_owner(lane.id) in owners and not rows.is_unordered(lane.id)
+    return key in (rows.META, rows.PING)
+
+
+def _tell(line):
+    if isinstance(line, checker.Received):
+        batch = ", ".join(
+            f"{m.event_id} #{m.sequence_number}{' late' * m.late}{f' gap {m.gap}' if m.gap else ''}"
+            for m in checker.members(line)
+        )
+        return f"{line.endpoint} sees [{batch}] and answers {line.status}{' (a straggler)' * line.straggler}"
+    if isinstance(line, tuple):
+        outcome = msgspec.json.decode(line[1])
+        noise = ("schema", "at", "projectId", "deliveryId", "subscriptionId", "source", "maxAttempts", "kind")
+        fields = " ".join(f"{name}={value}" for name, value in outcome.items() if name not in noise)
+        return f"{line[0]} commits {outcome['kind']}: {fields}"
+    return line
