@@ -57,6 +57,8 @@ class Meta(_Row):
     lanes_swept_at: float = 0
     fanned_out_to: str = ""
     """The last endpoint that got the next publish record, if that one fills several commits."""
+    closed: str = ""
+    """Why no worker may use this partition: set on both sides of a move to a new prefix."""
 
 
 class Account(_Row):

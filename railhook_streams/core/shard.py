@@ -151,6 +151,8 @@ def _load_meta(table: Table, world: World) -> rows.Meta:
             "Run the version that wrote it, or a later one."
         )
     meta = rows.unpack_meta(row)
+    if meta.closed:
+        raise RailhookError(meta.closed)
     check_layout(meta.partitions, meta.topic_ids, world)
     meta.topic_ids = world.topic_ids
     return meta
