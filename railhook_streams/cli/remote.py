@@ -46,7 +46,9 @@ class Api:
         url = URL(f"{self._settings.api_url}/api/v1/{path}?{given}", encoded=True)
         try:
             return asyncio.run(self._exchange(method, url))
-        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+        except msgspec.DecodeError:
+            raise RailhookError(f"What answers at {url.origin()} (RAILHOOK_URL) is not the API.") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise RailhookError(
                 f"No API answers at {url.origin()} (RAILHOOK_URL): {str(error) or 'it timed out'}. "
                 "Start one with `railhook-streams api`."
@@ -70,7 +72,8 @@ class Api:
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_S)) as session,
             session.request(method, url, headers=headers, allow_redirects=False) as response,
         ):
-            answer = msgspec.json.decode(await response.read() or b"null")
+            body = await response.read()
+        answer = None if response.status == 202 and not body else msgspec.json.decode(body)
         if (behind := response.headers.get(BEHIND_HEADER)) and not self._warned:
             self._warned = True
             reach = "Some of it is missing" if behind == "starting" else f"It is complete to {behind}"

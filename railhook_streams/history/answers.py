@@ -10,7 +10,7 @@ from railhook_streams.core.catalog import Catalog
 from railhook_streams.core.config import DEFAULT_PROJECT
 from railhook_streams.core.records import Outcome
 from railhook_streams.history import activity
-from railhook_streams.history.lanes import is_failing, lane_view, wait_of
+from railhook_streams.history.lanes import lane_view, trouble_of, wait_of
 from railhook_streams.history.rows import BLOCKED, PENDING, Delivery, Letter
 from railhook_streams.history.steps import last_response, steps_of
 from railhook_streams.history.table import DELIVERIES, LANES, LETTERS, Selection
@@ -122,16 +122,12 @@ class Answers:
 
     def _troubled_endpoints(self, project: str) -> list[EndpointTrouble]:
         troubled = [
-            EndpointTrouble(
-                endpoint_id=endpoint.id,
-                state="failing" if self.catalog.is_enabled(endpoint) else "disabled",
-                pending=DELIVERIES.count(self.db, Selection([project], [PENDING], endpoint.id)),
-            )
+            EndpointTrouble(endpoint_id=endpoint.id, state=trouble.reason, pending=pending)
             for endpoint in self.catalog.endpoints_of(project)
-            if not self.catalog.is_enabled(endpoint) or is_failing(self.db, self.catalog, endpoint.id)
+            if (trouble := trouble_of(self.db, self.catalog, endpoint.id))
+            and (pending := DELIVERIES.count(self.db, Selection([project], [PENDING], endpoint.id)))
         ]
-        waiting = sorted((t for t in troubled if t.pending), key=lambda trouble: -trouble.pending)
-        return waiting[:MAX_TROUBLED_ENDPOINTS]
+        return sorted(troubled, key=lambda trouble: -trouble.pending)[:MAX_TROUBLED_ENDPOINTS]
 
     def _notices(self, projects: Sequence[str], since_ms: int) -> list[Notice]:
         query = "SELECT outcome FROM notices WHERE project = ? AND at >= ? ORDER BY at DESC LIMIT ?"

@@ -1,10 +1,11 @@
 """What a delivery waits for, and what a lane looks like."""
 
+import time
 from collections.abc import Iterator
 from sqlite3 import Connection
 
 from railhook_streams.core.catalog import Catalog
-from railhook_streams.core.records import spell_ranges
+from railhook_streams.core.records import Ranges, spell_ranges
 from railhook_streams.history.rows import BLOCKED, DLQ, FINISHED, HELD, QUEUED, SUCCESS, Delivery, Lane
 from railhook_streams.history.steps import last_response
 from railhook_streams.history.table import DELIVERIES, LANES
@@ -13,7 +14,7 @@ from railhook_streams.manage.fields import iso_ms
 
 FINISHED_POSITIONS = 4
 WAITING_POSITIONS = 12
-MISSING_POSITIONS = 6
+DEFERRAL_FRESH_MS = 30_000
 
 
 def lane_view(db: Connection, catalog: Catalog, lane: Lane) -> LaneView:
@@ -28,7 +29,7 @@ def lane_view(db: Connection, catalog: Catalog, lane: Lane) -> LaneView:
         head=delivery_view(head) if head else None,
         last_error=last_error(head) if head else None,
         last_response=last_response(db, head) if head else None,
-        missing=listed(lane.missing) or [],
+        missing=listed(_gap(lane)) or [],
         waits_for=wait_of(db, catalog, head) if head else None,
         positions=list(_positions(db, lane, queued, held)),
     )
@@ -41,27 +42,38 @@ def wait_of(db: Connection, catalog: Catalog, delivery: Delivery) -> Wait:
         return Wait(reason="parts", message=message, missing=listed(delivery.missing_parts))
     if delivery.stage == HELD:
         return _gap_wait(db, delivery)
-    endpoint = catalog.endpoints.get(delivery.endpoint)
-    if endpoint is not None and not catalog.is_enabled(endpoint):
-        return Wait(reason="disabled", message="Waits for its endpoint to be enabled.")
-    if delivery.stage == QUEUED and not delivery.failing:
+    trouble = trouble_of(db, catalog, delivery.endpoint)
+    if delivery.stage == QUEUED and (trouble is None or trouble.reason == "failing"):
         (head,) = _members(db, delivery.lane, QUEUED, 1)
         if head.id != delivery.id:
             return _wait_behind(head)
-    due = delivery.next_attempt_at
-    if is_failing(db, catalog, delivery.endpoint):
-        message = "Its endpoint keeps failing, and gets one probe at a time until it recovers."
-        return Wait(reason="failing", message=message, next_attempt_at=due)
+    if trouble is not None:
+        return trouble
     if delivery.attempts:
         message = f"Waits for a retry: attempt {delivery.attempts} failed with {last_error(delivery)}."
-        return Wait(reason="retry", message=message, next_attempt_at=due)
+        return Wait(reason="retry", message=message, next_attempt_at=delivery.next_attempt_at)
     return Wait(reason="turn", message="Is being sent, or waits only for a worker and its endpoint's limits.")
 
 
-def is_failing(db: Connection, catalog: Catalog, endpoint_id: str) -> bool:
+def trouble_of(db: Connection, catalog: Catalog, endpoint_id: str) -> Wait | None:
+    """What holds up everything that this endpoint is owed."""
     endpoint = catalog.endpoints.get(endpoint_id)
-    found = db.execute("SELECT since FROM failing WHERE endpoint = ?", (endpoint_id,)).fetchone()
-    return bool(found and endpoint and found[0] > max(endpoint.created_at, endpoint.enabled_at))
+    if endpoint is None:
+        return None
+    if not catalog.is_enabled(endpoint):
+        return Wait(reason="disabled", message="Waits for its endpoint to be enabled.")
+    query = "SELECT kind, at, error FROM troubles WHERE endpoint = ? AND at > ? ORDER BY kind"
+    for kind, at, error in db.execute(query, (endpoint_id, max(endpoint.created_at, endpoint.enabled_at))):
+        if kind == "endpoint_failing":
+            message = "Its endpoint keeps failing, and gets one probe at a time until it recovers."
+            return Wait(reason="failing", message=message)
+        if at > time.time() * 1000 - DEFERRAL_FRESH_MS:  # Nothing records that a deferral has ended.
+            return Wait(reason="deferred", message=f"Is deferred, spending no attempts: {error}")
+    return None
+
+
+def _gap(lane: Lane) -> Ranges:
+    return lane.missing if lane.held else []
 
 
 def _wait_behind(head: Delivery) -> Wait:
@@ -98,7 +110,7 @@ def _positions(
     held = held[: WAITING_POSITIONS - len(queued)]
     behind_gap = [(delivery.place, _position(delivery)) for delivery in held] + [
         (low, Position(state="missing", label=spell_ranges([(low, high)]), count=high - low + 1))
-        for low, high in lane.missing[:MISSING_POSITIONS]
+        for low, high in _gap(lane)
     ]
     yield from (position for _, position in sorted(behind_gap, key=lambda pair: pair[0]))
     if more := lane.depth - len(queued) - len(held):

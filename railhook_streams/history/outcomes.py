@@ -12,6 +12,7 @@ from railhook_streams.history import activity
 from railhook_streams.history.letters import LetterFold
 from railhook_streams.history.rows import (
     BLOCKED,
+    CLOSED,
     DLQ,
     FINISHED,
     FLOWING,
@@ -29,6 +30,8 @@ from railhook_streams.history.rows import (
 )
 from railhook_streams.history.table import DELIVERIES, LANES, Draft, encode
 from railhook_streams.history.tallies import MINUTE_MS
+
+MAX_REPEATS = 100
 
 _ARRIVALS = ("admitted", "held", "parts")
 _STEPS = frozenset((*_ARRIVALS, "attempt", "skipped", "dead_letter"))
@@ -52,6 +55,8 @@ class OutcomeFold:
                 self._step(outcome, at, offset)
             elif outcome.kind == "gap":
                 self._gap(outcome, at)
+            elif outcome.kind == "deferred":
+                self._trouble(outcome, at)
             elif outcome.kind in _NOTICES:
                 self._notice(outcome, at)
 
@@ -108,6 +113,9 @@ class OutcomeFold:
         return self._deliveries.add(delivery)
 
     def _arrived(self, delivery: Delivery, outcome: Outcome, at: int, offset: int) -> None:
+        if outcome.kind == "admitted" and delivery.stage == QUEUED:
+            delivery.repeats = (*delivery.repeats, (offset, outcome.sequence_number or 0))[:MAX_REPEATS]
+            return
         _describe(delivery, outcome)
         if delivery.status == DLQ:
             self._letters.close(delivery.id, delivery.endpoint, delivery.event_id, at - 1)
@@ -147,17 +155,25 @@ class OutcomeFold:
         self._leave_lane(delivery, at)
         delivery.status, delivery.reason, delivery.ended_at = status, reason, at
         delivery.place, delivery.next_attempt_at = offset, None
+        if delivery.repeats:
+            (place, delivery.number), delivery.repeats = delivery.repeats[0], delivery.repeats[1:]
+            _reopen(delivery)
+            self._join_lane(delivery, QUEUED, place, at)
 
     def _join_lane(self, delivery: Delivery, stage: int, place: int, at: int) -> None:
         if delivery.stage == FINISHED:
             delivery.lane = lane_id(delivery.endpoint, delivery.ordering_key)
-            self._lane_of(delivery, at).depth += 1
+        lane = self._lane_of(delivery, at)
+        lane.depth += delivery.stage == FINISHED
+        lane.held += (stage == HELD) - (delivery.stage == HELD)
         delivery.stage, delivery.place = stage, place
+        self._review(lane, at)
 
     def _leave_lane(self, delivery: Delivery, at: int) -> None:
         if delivery.stage != FINISHED:
             lane = self._lane_of(delivery, at)
             lane.depth -= 1
+            lane.held -= delivery.stage == HELD
             lane.failing -= delivery.failing
             delivery.stage, delivery.failing = FINISHED, False
             self._review(lane, at)
@@ -179,19 +195,23 @@ class OutcomeFold:
         )
 
     def _review(self, lane: Lane, at: int) -> None:
-        status = BLOCKED if lane.failing or lane.missing else FLOWING
+        status = BLOCKED if lane.failing or lane.held else FLOWING if lane.depth else CLOSED
         if status != lane.status:
             lane.status, lane.at = status, at
-        if status == FLOWING and not lane.depth:
+        if not (lane.depth or lane.missing):
             self._lanes.drop(lane)
 
     def _notice(self, outcome: Outcome, at: int) -> None:
         project, endpoint = outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
         self._db.execute("INSERT INTO notices VALUES (?, ?, ?, ?)", (project, endpoint, at, encode(outcome)))
         if outcome.kind == "endpoint_failing":
-            self._db.execute("REPLACE INTO failing VALUES (?, ?)", (endpoint, at))
+            self._trouble(outcome, at)
         elif outcome.kind == "endpoint_recovered":
-            self._db.execute("DELETE FROM failing WHERE endpoint = ?", (endpoint,))
+            self._db.execute("DELETE FROM troubles WHERE endpoint = ?", (endpoint,))
+
+    def _trouble(self, outcome: Outcome, at: int) -> None:
+        values = outcome.endpoint_id or "", outcome.kind, at, outcome.error
+        self._db.execute("REPLACE INTO troubles VALUES (?, ?, ?, ?)", values)
 
 
 def _describe(delivery: Delivery, outcome: Outcome) -> None:

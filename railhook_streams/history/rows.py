@@ -62,6 +62,8 @@ class Delivery(Row):
     ended_at: int = 0
     reason: str | None = None
     steps: int = 0
+    repeats: tuple[tuple[int, int], ...] = ()
+    """The place and number of each repeat of its event that joined the lane while it still waited."""
 
     def extra_columns(self) -> tuple[str | int, ...]:
         return self.lane, self.stage, self.place, self.ended_at
@@ -84,10 +86,11 @@ class Step(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Lane(Row):
-    """Kept while something waits in it. `at` is when it took its status."""
+    """Listed while something waits in it. `at` is when it took its status."""
 
     ordering_key: str | None = None
     depth: int = 0
+    held: int = 0
     failing: int = 0
     """How many of its deliveries have failed an attempt: the head, or the members of a batch."""
     missing: Ranges = []
@@ -114,8 +117,8 @@ def lane_id(endpoint_id: str, ordering_key: str | None) -> str:
 
 
 def subject_id(outcome: Outcome) -> str | None:
-    """The id of the outcome's delivery, or the one that its event would have had."""
-    if outcome.delivery_id or not outcome.event_id:
+    """The id of the outcome's delivery, or the one that a skipped event would have had."""
+    if outcome.delivery_id or not outcome.event_id or outcome.kind != "skipped":
         return outcome.delivery_id
     owner = outcome.endpoint_id or f"/{outcome.project_id}"
     return delivery_id(owner, outcome.event_id, replay=outcome.replay)

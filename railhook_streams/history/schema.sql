@@ -53,7 +53,8 @@ CREATE TABLE activity (
     PRIMARY KEY (project, width_ms, bucket, measure)
 ) WITHOUT ROWID;
 
-CREATE TABLE failing (endpoint TEXT PRIMARY KEY, since INTEGER) WITHOUT ROWID;
+-- The latest endpoint_failing and deferred outcome of each endpoint.
+CREATE TABLE troubles (endpoint TEXT, kind TEXT, at INTEGER, error TEXT, PRIMARY KEY (endpoint, kind)) WITHOUT ROWID;
 
 CREATE TABLE notices (project TEXT, endpoint TEXT, at INTEGER, outcome BLOB);
 CREATE INDEX notices_of_project ON notices (project, at);

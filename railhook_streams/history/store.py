@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
 _decode_letter = msgspec.json.Decoder(DeadLetter).decode
-_UNREADABLE = (ValueError, OverflowError, RecursionError)
 
 
 class _Change(NamedTuple):
@@ -55,26 +54,17 @@ class Store:
             return {(topic, number): max(offset, starts[topic, number]) for topic, number, offset in stored}
 
     def take(self, records: Sequence[Record], positions: Offsets) -> None:
-        outcomes = []
-        with self._change() as change:
-            for record in records:
-                try:
-                    if record.topic != self._topics.outcomes:
-                        self._take_letter(change.letters, record)
-                        continue
-                    outcome = _decode_outcome(record.value or b"")
-                    at = unix_ms(outcome.at)
-                    if at > self.erased.get(outcome.endpoint_id or "", 0):
-                        outcomes.append((outcome, at, record.offset))
-                except _UNREADABLE as error:
-                    if record.topic != self._topics.retry:  # Most of its records are not redrives.
-                        place = f"{record.topic}/{record.partition}/{record.offset}"
-                        log.warning("History ignores the unreadable record %s: %s", place, error)
-            change.outcomes.take(outcomes)
-            change.db.executemany(
-                "UPDATE positions SET next_offset = ? WHERE topic = ? AND partition = ?",
-                [(offset, *partition) for partition, offset in positions.items()],
-            )
+        """Folds in `records`, and notes that reading goes on from `positions`."""
+        try:
+            self._take(records, positions)
+        except OverflowError as error:  # A number that cannot be stored shows only now. Halving finds it.
+            if len(records) == 1:
+                _ignore(records[0], error)
+                self._take([], positions)
+            else:
+                first, second = records[: len(records) // 2], records[len(records) // 2 :]
+                self.take(first, {(r.topic, r.partition): r.offset + 1 for r in first})
+                self.take(second, positions)
 
     def erase(self, endpoint_id: str, through_ms: int) -> bool:
         """Drops some of what the endpoint had up to that time. True once all of it is gone."""
@@ -92,7 +82,7 @@ class Store:
             lanes = db.execute(f"SELECT id FROM lanes WHERE {condition}", values).fetchall()
             outcomes.forget_gaps([row_id for (row_id,) in lanes], through_ms)
             db.execute(f"DELETE FROM notices WHERE {condition}", values)
-            db.execute("DELETE FROM failing WHERE endpoint = ? AND since <= ?", values)
+            db.execute(f"DELETE FROM troubles WHERE {condition}", values)
             db.execute("REPLACE INTO erasures VALUES (?, ?)", values)
         self.erased[endpoint_id] = through_ms
         self.database.scrub()
@@ -126,6 +116,27 @@ class Store:
             outcomes.save()
             letters.save()
 
+    def _take(self, records: Sequence[Record], positions: Offsets) -> None:
+        outcomes = []
+        with self._change() as change:
+            for record in records:
+                try:
+                    if record.topic != self._topics.outcomes:
+                        self._take_letter(change.letters, record)
+                        continue
+                    outcome = _decode_outcome(record.value or b"")
+                    at = unix_ms(outcome.at)
+                    if at > self.erased.get(outcome.endpoint_id or "", 0):
+                        outcomes.append((outcome, at, record.offset))
+                except (ValueError, RecursionError) as error:
+                    if record.topic != self._topics.retry:  # Most of its records are not redrives.
+                        _ignore(record, error)
+            change.outcomes.take(outcomes)
+            change.db.executemany(
+                "UPDATE positions SET next_offset = ? WHERE topic = ? AND partition = ?",
+                [(offset, *partition) for partition, offset in positions.items()],
+            )
+
     def _take_letter(self, letters: LetterFold, record: Record) -> None:
         dead = _decode_letter(record.value or b"")
         at = unix_ms(dead.failed_at)
@@ -148,6 +159,12 @@ class Store:
                 # Deliveries that ended in the part that is gone would be pending for ever.
                 return f"retention removed records of {topic} before they were read"
         return None
+
+
+def _ignore(record: Record, error: Exception) -> None:
+    log.warning(
+        "History ignores the record %s/%d/%d: %s", record.topic, record.partition, record.offset, error
+    )
 
 
 def _some_ids(

@@ -57,7 +57,7 @@ class StepView(View, kw_only=True):
 
 
 class Wait(View, kw_only=True):
-    reason: Literal["parts", "gap", "disabled", "earlier", "failing", "retry", "turn"]
+    reason: Literal["parts", "gap", "disabled", "deferred", "earlier", "failing", "retry", "turn"]
     message: str
     missing: Ranges | None = None
     delivery_id: str | None = None
@@ -137,7 +137,7 @@ class ActivityPoint(View, kw_only=True):
 
 class EndpointTrouble(View, kw_only=True):
     endpoint_id: str
-    state: Literal["failing", "disabled"]
+    state: str
     pending: int
 
 

@@ -10,6 +10,7 @@ import { badge, empty, endpointLink, section, table, tabs } from "./ui.js";
 
 const SHOWN_LANES = 5;
 const LONG_WAIT_MS = 5 * 60_000;
+const TROUBLES = { failing: ["warn", "Failing"], deferred: ["warn", "Deferred"], disabled: ["plain", "Disabled"] };
 
 function verdict({ blockedLanes, deadLetters, troubledEndpoints, oldestPendingAt, pending }) {
   const oldest = oldestPendingAt && `The oldest has waited ${span(oldestPendingAt)}.`;
@@ -54,9 +55,9 @@ const blocked = ({ content, totalElements }) => section("Blocked lanes", content
 
 const troubled = (endpoints) => section("Endpoints that need attention", null, table(endpoints, "endpointId", {
   Endpoint: (e) => endpointLink(e.endpointId),
-  State: (e) => (e.state === "failing" ? badge("warn", "Failing") : badge("plain", "Disabled")),
+  State: (e) => badge(...TROUBLES[e.state]),
   Pending: (e) => number(e.pending),
-  Action: (e) => enable(e.endpointId, e.state === "failing" ? "Resume" : "Enable"),
+  Action: (e) => enable(e.endpointId, e.state === "disabled" ? "Enable" : "Resume"),
 }));
 
 const notices = (rows) => section("Notices", null, table(rows, "at", {

@@ -43,6 +43,6 @@ export function remedies(delivery, wait) {
     wait.reason === "failing" && enable(delivery.endpointId, "Resume endpoint"),
     wait.reason === "retry" && retryNow(delivery.id),
     ["retry", "failing"].includes(wait.reason) && test(delivery.endpointId),
-    !["gap", "parts"].includes(wait.reason) && abandon(delivery),
+    wait.reason !== "gap" && abandon(delivery),
   ];
 }

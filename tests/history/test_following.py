@@ -1,0 +1,101 @@
+import json
+import shutil
+import time
+
+from confluent_kafka import TopicPartition
+
+from railhook_streams.history.answers import Answers
+from railhook_streams.history.service import open_history
+from railhook_streams.history.table import Selection
+from railhook_streams.kafka.clients import new_producer
+from railhook_streams.kafka.provision import ensure_topics
+from tests.history.world import LISTED, letter, outcome
+from tests.support import wait_until
+from tests.support.api import Client
+
+
+def now_ms():
+    return round(time.time() * 1000)
+
+
+def admitted(event):
+    return json.dumps(outcome("admitted", now_ms(), event, project="default"))
+
+
+def admit(stack, event):
+    stack.produce("shop", admitted(event), topic=stack.topics.outcomes)
+
+
+def stored(history):
+    with history.database.read() as db:
+        rows, _ = Answers(db, None).deliveries(Selection(["default"], LISTED), 0, 100)
+    return sorted(row.event_id for row in rows)
+
+
+def caught_up(history):
+    asked_at = time.time()
+    wait_until(lambda: history.follower.reaches(asked_at), "history to catch up")
+    return stored(history)
+
+
+def test_history_resumes_where_it_stopped_and_is_rebuilt_when_deleted_under_it(stack, tmp_path):
+    admit(stack, "a")
+    with open_history(stack.settings, tmp_path) as history:
+        assert caught_up(history) == ["a"]
+    admit(stack, "b")
+    with open_history(stack.settings, tmp_path) as history:
+        assert (caught_up(history), history.follower.records_read) == (["a", "b"], 1)
+        shutil.rmtree(tmp_path)
+        wait_until(history.database.path.exists, "a new file")
+        assert (caught_up(history), history.follower.records_read) == (["a", "b"], 3)
+
+
+def test_history_starts_afresh_when_its_topic_is_recreated(stack, tmp_path):
+    admit(stack, "old")
+    with open_history(stack.settings, tmp_path) as history:
+        assert caught_up(history) == ["old"]
+        stack.admin.delete_topics([stack.topics.outcomes])[stack.topics.outcomes].result()
+        wait_until(lambda: stack.topics.outcomes not in stack.admin.list_topics().topics)
+        ensure_topics(stack.settings)
+        del stack.producer
+        admit(stack, "new")
+        wait_until(lambda: stored(history) == ["new"], "the rebuild")
+
+
+def test_a_letter_that_retention_removed_leaves_the_list(stack, tmp_path):
+    stack.produce("shop", json.dumps(letter("a", now_ms())), topic=stack.topics.dlq, partition=0)
+
+    def letters():
+        with open_history(stack.settings, tmp_path) as history:
+            caught_up(history)
+            with history.database.read() as db:
+                return db.execute("SELECT count(*) FROM letters").fetchone()[0]
+
+    assert letters() == 1
+    for deletion in stack.admin.delete_records([TopicPartition(stack.topics.dlq, 0, 1)]).values():
+        deletion.result()
+    assert letters() == 0
+
+
+def test_two_apis_agree_on_what_is_hidden_and_say_when_they_are_behind(stack):
+    first, second = (Client(api.wait_ready().url) for api in [stack.start_api(wait=False) for _ in "12"])
+    stack.produce("shop", json.dumps(letter("a", now_ms(), project="default")), topic=stack.topics.dlq)
+    wait_until(lambda: second.get("dlq/stats")["totalItems"] == 1)
+    first.delete("dlq")
+    assert second.get("dlq")["content"] == []
+    assert len(json.loads(stack.cli("dlq", "list", "--hidden", "--json").stdout)) == len(stack.dlq()) == 1
+
+    frozen_worker = new_producer(
+        stack.settings, {"transactional.id": stack.prefix, "transaction.timeout.ms": 300_000}
+    )
+    frozen_worker.init_transactions()
+    frozen_worker.begin_transaction()
+    frozen_worker.produce(stack.topics.outcomes, admitted("aborted"), "shop")
+    frozen_worker.flush()
+    admit(stack, "real")
+    wait_until(lambda: first.get("history")["behind"], "history to be behind")
+    missing = first.request("GET", "events/real")
+    assert "X-History-Behind" in missing.headers and "catching up" in missing.json()["message"]
+    frozen_worker.abort_transaction()
+    wait_until(lambda: not first.get("history")["behind"], "history to catch up")
+    assert [d["eventId"] for d in first.get("/deliveries/projects/default")["content"]] == ["real"]

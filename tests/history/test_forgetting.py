@@ -1,0 +1,95 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from railhook_streams.errors import RailhookError
+from railhook_streams.history import store
+from railhook_streams.history.database import Database
+from tests.history.world import TOPICS, World, outcome
+
+DAY_MS = 86_400_000
+PARTITION = TOPICS.outcomes, 0
+
+
+def until_done(world, forget, *arguments):
+    world.flush()
+    while not forget(*arguments):
+        pass
+
+
+def test_retention_takes_what_ended_long_ago_and_nothing_that_is_pending_or_can_be_redriven(
+    world, monkeypatch
+):
+    monkeypatch.setattr(store, "FORGET_ROWS", 2)
+    for event in ("a", "b", "c", "stuck", "slow", "dead"):
+        world.admit(event)
+    for event in "abc":
+        world.deliver(event)
+    world.die("dead")
+    world.now += 8 * DAY_MS
+    world.deliver("slow")
+    until_done(world, world.store.expire, world.now - 7 * DAY_MS, {(TOPICS.dlq, 0): 0})
+    assert (world.deliveries(), world.letters()) == (["slow", "stuck"], ["dead"])
+    until_done(world, world.store.expire, world.now - 7 * DAY_MS, {(TOPICS.dlq, 0): 1})
+    assert world.letters() == []
+    with world.answers() as answers:
+        assert answers.db.execute("SELECT count(*) FROM steps").fetchone() == (3,)
+
+
+def test_erasure_leaves_no_trace_in_the_files_and_spares_other_endpoints(world, tmp_path):
+    world.admit("kept", endpoint="bank")
+    world.admit("private-1", 1, orderingKey="private-key")
+    world.fail("private-1", response="private-response")
+    world.note("held", "private-2", sequence=9, orderingKey="private-key")
+    world.note("gap", missing=[[2, 8]], orderingKey="private-key")
+    world.note("gap_timeout", missing=[[2, 8]], orderingKey="private-key")
+    dead = world.die("private-3")
+    until_done(world, world.store.erase, "shop", world.now)
+    world.write(TOPICS.dlq, dead)
+    world.write(TOPICS.outcomes, outcome("admitted", world.now, "private-4"))
+    world.deliver("private-1")
+    world.note("skipped", "private-2", reason="erased")
+    assert (world.deliveries(), world.letters(), world.lanes()) == (["kept"], [], [])
+    assert not any(b"private" in path.read_bytes() for path in tmp_path.iterdir())
+    world.admit("reborn")
+    assert world.deliveries(endpoint_id="shop") == ["reborn"]
+
+
+@pytest.mark.parametrize(
+    ("topic_id", "start", "end", "resumes_at", "kept"),
+    [("same", 0, 9, 5, ["a"]), ("other", 0, 9, 0, []), ("same", 7, 9, 7, []), ("same", 0, 3, 0, [])],
+    ids=["as it was", "recreated", "trimmed past our place", "cut back"],
+)
+def test_history_goes_on_only_from_a_log_that_it_can_continue(world, topic_id, start, end, resumes_at, kept):
+    world.store.resume({TOPICS.outcomes: "same"}, {PARTITION: 0}, {PARTITION: 9})
+    world.admit("a")
+    world.flush()
+    world.store.take([], {PARTITION: 5})
+    positions = world.store.resume({TOPICS.outcomes: topic_id}, {PARTITION: start}, {PARTITION: end})
+    assert (positions, world.deliveries()) == ({PARTITION: resumes_at}, kept)
+
+
+def another_version(path):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 999")
+
+
+@pytest.mark.parametrize(
+    ("harm", "kept"),
+    [(lambda path: None, ["a"]), (another_version, []), (lambda path: path.write_bytes(b"x" * 9999), [])],
+    ids=["sound", "of another version", "not a database"],
+)
+def test_a_file_that_cannot_be_used_is_replaced(tmp_path, harm, kept):
+    before = World(tmp_path)
+    before.admit("a")
+    before.store.database.close()
+    harm(before.store.database.path)
+    after = World(tmp_path)
+    with closing(after.store.database):
+        assert after.deliveries() == kept
+
+
+def test_two_processes_cannot_share_a_directory(world, tmp_path):
+    with pytest.raises(RailhookError, match="its own --datadir"):
+        Database(tmp_path)

@@ -1,0 +1,77 @@
+from itertools import permutations
+
+import msgspec
+import pytest
+
+from railhook_streams.core.config import Hidden
+from railhook_streams.history import redrive
+from railhook_streams.history.table import LETTERS, Selection
+from railhook_streams.manage.errors import Conflict
+from tests.history.world import START_MS, TOPICS, letter
+
+
+def plan(world, ids=None, **filters):
+    with world.answers() as answers:
+        return redrive.plan_all(answers.db, [Selection(["p"], **filters)], ids)
+
+
+@pytest.mark.parametrize("dies_again", [False, True])
+def test_a_letter_is_open_or_closed_whatever_the_order_in_which_topics_are_read(world, dies_again):
+    for number, topics in enumerate(permutations([TOPICS.dlq, TOPICS.retry, *[TOPICS.dlq] * dies_again])):
+        first, second = letter(f"e{number}", START_MS), letter(f"e{number}", START_MS + 5)
+        lines = {TOPICS.dlq: iter([first, second]), TOPICS.retry: iter([first])}
+        for topic in topics:
+            world.write(topic, next(lines[topic]))
+    assert len(world.letters()) == (6 if dies_again else 0)
+
+
+def test_a_later_repeat_of_the_event_closes_its_letter(world):
+    world.admit("a")
+    world.die("a")
+    assert world.letters() == ["a"]
+    world.admit("a")
+    assert world.letters() == []
+
+
+def test_hiding_covers_only_what_had_failed_by_then(world):
+    world.die("old")
+    hidden = Hidden(id="p", through=world.now)
+    world.catalog.apply(hidden.key, msgspec.json.encode(hidden))
+    world.die("new")
+    assert world.letters() == ["new"]
+    with world.answers() as answers:
+        assert answers.dlq_stats(Selection(["p"]), world.now).by_reason == {"rejected": 1}
+
+
+def test_parts_are_one_letter_and_are_redriven_together_also_if_they_died_apart(world):
+    for position, at in ((1, START_MS), (3, START_MS), (2, START_MS + 9000)):
+        world.write(TOPICS.dlq, letter("big", at, part={"position": position, "total": 3}))
+    assert [dead.parts for dead in world.trace("big").dead_letters] == [3]
+    assert ([spot.offset for spot in plan(world).spots], plan(world).counts.redriven) == ([0, 1, 2], 1)
+    world.write(TOPICS.dlq, letter("big", START_MS + 10_000))
+    assert [spot.offset for spot in plan(world).spots] == [3]
+
+
+def test_a_truncated_letter_is_left_out_and_stays_listed(world):
+    world.write(TOPICS.dlq, huge := letter("huge", START_MS, truncated=True) | {"event": None})
+    world.write(TOPICS.retry, huge)
+    world.die("small")
+    assert (plan(world).counts.redriven, plan(world).counts.truncated) == (1, 1)
+    with world.answers() as answers, pytest.raises(Conflict, match="too large to keep"):
+        redrive.plan_one(answers.db, LETTERS.get(answers.db, "shop:huge"))
+
+
+def test_a_redrive_takes_only_what_matches_every_filter(world):
+    world.die("a")
+    world.die("b", endpoint="bank")
+    world.die("c", endpoint="theirs", project="q")
+    assert [spot.offset for spot in plan(world, endpoint_id="bank").spots] == [1]
+    assert [spot.offset for spot in plan(world, ["shop:a", "shop:a", "theirs:c", "none"]).spots] == [0]
+    assert plan(world, []).spots == plan(world, statuses=["expired"]).spots == []
+
+
+def test_a_redrive_past_its_limit_takes_the_oldest_and_says_how_many_remain(world, monkeypatch):
+    monkeypatch.setattr(redrive, "MAX_REDRIVE_LETTERS", 2)
+    for event in "abc":
+        world.die(event)
+    assert ([spot.offset for spot in plan(world).spots], plan(world).counts.remaining) == ([0, 1], 1)

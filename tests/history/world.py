@@ -1,0 +1,109 @@
+"""A store that is fed records by hand, as a worker would write them."""
+
+import itertools
+import json
+from collections import defaultdict
+from contextlib import contextmanager
+
+from railhook_streams.core.catalog import Catalog
+from railhook_streams.core.records import iso_time
+from railhook_streams.core.topics import Record, Topics
+from railhook_streams.history.answers import Answers
+from railhook_streams.history.database import Database
+from railhook_streams.history.rows import BLOCKED, DLQ, FLOWING, PENDING, SUCCESS
+from railhook_streams.history.store import Store
+from railhook_streams.history.table import Selection
+
+TOPICS = Topics.under("t")
+START_MS = 1_767_225_600_000
+LISTED = [PENDING, SUCCESS, DLQ]
+
+
+def outcome(kind, at_ms, event=None, *, endpoint="shop", project="p", **fields):
+    about = {"deliveryId": f"{endpoint}:{event}", "eventId": event} if event else {}
+    head = {"schema": 1, "kind": kind, "at": iso_time(at_ms / 1000)}
+    return head | {"projectId": project, "endpointId": endpoint} | about | fields
+
+
+def letter(event, at_ms, *, endpoint="shop", project="p", reason="rejected", part=None, **fields):
+    return {
+        "schema": 1,
+        "reason": reason,
+        "error": "HTTP 400",
+        "projectId": project,
+        "endpointId": endpoint,
+        "deliveryId": f"{endpoint}:{event}",
+        "eventId": event,
+        "failedAt": iso_time(at_ms / 1000),
+        "source": {"topic": TOPICS.events, "partition": 0, "offset": 0},
+        "event": {"id": event, "type": "order.paid", "data": {}} | (part or {}),
+    } | fields
+
+
+class World:
+    def __init__(self, directory, batch_records=1):
+        self.store = Store(Database(directory), TOPICS)
+        self.catalog = Catalog()
+        self.now = START_MS
+        self._batch_records = batch_records
+        self._offsets = defaultdict(itertools.count)
+        self._unread = []
+
+    def write(self, topic, value):
+        value = value if isinstance(value, bytes | None) else json.dumps(value).encode()
+        self._unread.append(Record(topic, 0, next(self._offsets[topic]), 0, None, value))
+        if len(self._unread) >= self._batch_records:
+            self.flush()
+
+    def flush(self):
+        self.store.take(self._unread, {})
+        self._unread = []
+
+    def note(self, kind, event=None, **fields):
+        self.now += 1
+        self.write(TOPICS.outcomes, outcome(kind, self.now, event, **fields))
+
+    def admit(self, event, number=0, **fields):
+        self.note("admitted", event, sequenceNumber=number, maxAttempts=7, **fields)
+
+    def deliver(self, event, attempt=1, **fields):
+        self.note("attempt", event, attempt=attempt, result="delivered", status=200, durationMs=8, **fields)
+
+    def fail(self, event, attempt=1, **fields):
+        answer = {"status": 503, "error": "HTTP 503", "response": "busy", "durationMs": 64}
+        due = iso_time(self.now / 1000 + 60)
+        self.note("attempt", event, attempt=attempt, result="retry", nextAttemptAt=due, **answer | fields)
+
+    def die(self, event, **fields):
+        self.note("dead_letter", event, reason="rejected", **fields)
+        self.write(TOPICS.dlq, dead := letter(event, self.now, **fields))
+        return dead
+
+    @contextmanager
+    def answers(self):
+        self.flush()
+        with self.store.database.read() as db:
+            yield Answers(db, self.catalog)
+
+    def trace(self, event, project="p"):
+        with self.answers() as answers:
+            return answers.trace([project], event)
+
+    def delivery(self, event):
+        (delivery,) = self.trace(event).deliveries
+        return delivery
+
+    def deliveries(self, project="p", statuses=LISTED, **filters):
+        return [d.event_id for d in self._all("deliveries", Selection([project], statuses, **filters))]
+
+    def letters(self, project="p", **filters):
+        return [dead.event_id for dead in self._all("letters", Selection([project], **filters))]
+
+    def lanes(self, project="p", statuses=(BLOCKED, FLOWING)):
+        return self._all("lanes", Selection([project], statuses))
+
+    def _all(self, what, selection):
+        with self.answers() as answers:
+            rows, total = getattr(answers, what)(selection, 0, 10_000)
+        assert total == len(rows)
+        return rows
