@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
+from confluent_kafka import KafkaError, TopicPartition
 
 from railhook_streams.core.catalog import Catalog
 from railhook_streams.core.config import Item
@@ -37,7 +37,7 @@ class ConfigReader:
         # Only a worker's note of a 410 is written in a transaction, and it is true even if that
         # aborts. Reading uncommitted keeps one frozen worker from stalling everyone's config.
         self._reader = new_reader(settings, {"isolation.level": "read_uncommitted"})
-        self._reader.assign([TopicPartition(self._topic, 0, OFFSET_BEGINNING)])
+        self._reader.assign([TopicPartition(self._topic, 0, 0)])  # OFFSET_BEGINNING takes half a second.
         self._next_offset = 0
         self._unreturned: list[Change] = []
 
