@@ -1,0 +1,75 @@
+import threading
+
+from tests.support import Stack, wait_until
+
+EVENTS_PER_PHASE = 40
+
+
+def test_a_move_to_more_partitions_under_load_keeps_order_numbers_and_backlog(kafka, receiver):
+    env = {"ORDERING_GAP_TIMEOUT_SECONDS": 600}
+    with (
+        Stack(kafka, partitions=2, **env) as old,
+        Stack(kafka, partitions=6, create_topics=False, **env) as new,
+    ):
+        endpoints = [old.add_endpoint(receiver.url(f"/{n}"), on_failure="hold") for n in range(6)]
+        gapped = old.add_endpoint(receiver.url("/gapped"))
+        receiver.on("/0", 503)
+        worker = old.start_worker()
+        old.send(gapped, "second", sequence=2)
+        old.produce(gapped.id, b"a", headers={"type": "a", "id": "set", "position": "1", "orderingKey": "k"})
+
+        target, sent, done = [old], [], threading.Event()
+
+        def produce():
+            while not done.wait(0.05):
+                stack = target[-1]
+                for endpoint in endpoints:
+                    stack.send(endpoint, str(len(sent) + 1), flush=False)
+                stack.flush()
+                sent.append(stack)
+
+        producer = threading.Thread(target=produce)
+        producer.start()
+        try:
+            wait_until(lambda: len(sent) >= EVENTS_PER_PHASE, "events in the old topics")
+            assert (
+                "multiple" in old.cli("migrate", "prepare", new.prefix, "--partitions", 5, check=False).stderr
+            )
+            old.cli("migrate", "prepare", new.prefix, "--partitions", 6)
+            assert "running" in old.cli("migrate", "finish", new.prefix, check=False).stderr
+            worker.stop()
+            stopped_at = len(sent)
+            wait_until(lambda: len(sent) > stopped_at + 1, "unread input")
+            target.append(new)
+            assert "no worker has read" in old.cli("migrate", "finish", new.prefix, check=False).stderr
+            early = new.start_worker(wait=False, KAFKA_SESSION_TIMEOUT_SECONDS=2)
+            assert early.wait() == 1 and "migrate finish" in early.log
+
+            worker.start()
+            receiver.wait_delivered(sent.count(old), "/1")
+            old.wait_outcomes(6 * sent.count(old) + 1, kind="admitted")
+            worker.stop()
+            wait_until(
+                lambda: old.cli("migrate", "finish", new.prefix, check=False).returncode == 0, "the move"
+            )
+            new.start_worker(WEBHOOK_PROBE_SECONDS=0.1)
+            receiver.on("/0", 200)
+            wait_until(lambda: sent.count(new) >= EVENTS_PER_PHASE, "events in the new topics")
+        finally:
+            done.set()
+            producer.join()
+
+        new.send(endpoints[1], "1")
+        new.send(gapped, "first", sequence=1)
+        new.produce(gapped.id, b"b", headers={"type": "a", "id": "set", "position": "2", "total": "2"})
+        for n in range(6):
+            requests = receiver.wait_delivered(len(sent), f"/{n}")
+            assert [(r.event_id, r.number) for r in requests] == [
+                (str(i), i) for i in range(1, len(sent) + 1)
+            ]
+        assert [(r.event_id, r.number) for r in receiver.wait_delivered(3, "/gapped") if r.body != b"ab"] == [
+            ("first", 1),
+            ("second", 2),
+        ]
+        assert new.wait_outcomes(reason="duplicate")[0]["eventId"] == "1"
+        assert worker.start().wait() == 1 and f"RAILHOOK_TOPIC_PREFIX to {new.prefix}" in worker.log
