@@ -93,10 +93,16 @@ class _LimitRepeats(logging.Filter):
             return window.lines <= REPEATS_PER_WINDOW
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    # Every new cluster says this once, and librdkafka tries again by itself.
+    return not (record.name == "librdkafka" and "Coordinator load in progress" in record.getMessage())
+
+
 def configure(settings: Settings) -> None:
     """Replaces the root logger's handlers, so it is safe to call again after a library has set its own."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
+    handler.addFilter(_is_news)
     handler.addFilter(_LimitRepeats())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger(OURS).setLevel(logging.INFO)

@@ -29,6 +29,7 @@ def acls_of(role: Role, prefix: str) -> list[Acl]:
             *reader,
             *(Acl("Read", "topic", name) for name in (*topics.inputs, topics.changelog)),
             Acl("Read", "group", prefix),
+            Acl("DescribeConfigs", "topic", topics.changelog),
             *inputs,
             *(Acl("Write", "topic", name) for name in writes),
             Acl("Write", "transactional-id", f"{prefix}-", prefixed=True),

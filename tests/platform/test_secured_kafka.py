@@ -18,7 +18,7 @@ from railhook_streams.kafka.provision import ensure_topics
 from railhook_streams.outbox import SCHEMA
 from railhook_streams.producer import Producer
 from railhook_streams.settings import Settings
-from tests.support import API_KEY, Stack, wait_until
+from tests.support import API_KEY, Stack, free_port, wait_until
 from tests.support.broker import write_tools
 from tests.support.postgres import query
 from tests.support.postgres_fixtures import database, postgres  # noqa: F401
@@ -49,8 +49,8 @@ def planned(broker):
 @pytest.fixture
 def stack(planned):
     yield planned
-    for process in planned.processes:
-        process.stop()
+    while planned.processes:
+        planned.processes.pop().stop()
 
 
 def refusal(stack, env, role="worker"):
@@ -169,7 +169,9 @@ def test_each_missing_topic_or_group_acl_is_named_at_start(stack, broker, role):
 
 
 @pytest.mark.parametrize(
-    "command", [["worker"], ["api", "--port", 0], ["endpoints", "list"]], ids=lambda c: c[0]
+    "command",
+    [["worker", "--web-port", free_port()], ["api", "--port", 0], ["endpoints", "list"]],
+    ids=lambda c: c[0],
 )
 def test_a_wrong_password_stops_a_process_with_one_message(stack, broker, command):
     env = broker.as_user(WORKER) | {"KAFKA_SASL_PASSWORD": "mistyped"}
@@ -180,10 +182,15 @@ def test_a_wrong_password_stops_a_process_with_one_message(stack, broker, comman
     assert "KAFKA_SASL_PASSWORD" in line
 
 
-@pytest.mark.parametrize("resource", ["group", "transactional-id"])
-def test_a_missing_acl_stops_a_worker(stack, broker, resource):
-    grant(stack, resource, [acl for acl in acls_of("worker", PREFIX) if acl.resource != resource])
-    worker = stack.start_worker(wait=False, **broker.with_certificate(resource))
-    assert worker.wait() == 1
-    assert f" on {resource} {PREFIX}" in worker.log
-    assert "Traceback" not in worker.log
+@pytest.mark.parametrize(
+    ("role", "resource"), [("worker", "group"), ("worker", "transactional-id"), ("api", "group")]
+)
+def test_a_missing_acl_stops_a_process_and_is_named(stack, broker, role, resource):
+    user = f"{role}-without-{resource}"
+    grant(stack, user, [acl for acl in acls_of(role, PREFIX) if acl.resource != resource])
+    process = getattr(stack, f"start_{role}")(wait=False, **broker.with_certificate(user))
+    assert process.wait() == 1
+    assert "Traceback" not in process.log
+    line = process.log.splitlines()[-1]
+    assert resource in line.lower().replace("_", "-")
+    assert "ACL" in line

@@ -1,6 +1,7 @@
 import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 from click.testing import CliRunner
@@ -9,6 +10,7 @@ from confluent_kafka.admin import NewTopic
 from railhook_streams.cli.main import main
 from railhook_streams.errors import KafkaUnavailable, RailhookError
 from railhook_streams.kafka import audit, provision
+from railhook_streams.kafka.offsets import end_offsets
 from railhook_streams.kafka.provision import ensure_topics, read_layout, topic_configs
 from railhook_streams.settings import Settings
 from tests.support import Stack, free_port, wait_until
@@ -35,6 +37,12 @@ def test_processes_that_start_together_agree_on_the_topics_they_create(empty):
         first, *others = pool.map(ensure_topics, [empty.settings] * 3)
     assert others == [first, first] == [read_layout(empty.admin, empty.settings)] * 2
     assert first.topic_ids.keys() == topic_configs(empty.topics).keys()
+
+
+def test_new_topics_can_be_used_at_once(kafka):
+    with Stack(kafka, partitions=12) as stack:
+        names = topic_configs(stack.topics).keys() - {stack.topics.config}
+        assert set(end_offsets(stack.admin, product(names, range(12))).values()) == {0}
 
 
 def test_missing_topics_take_the_size_of_those_that_exist(empty):
