@@ -1,11 +1,14 @@
 """The Faust app of a worker. Faust keeps the process, the group, the agents and the table's directories;
 its producer, acknowledgements and table recovery are left out, because the engine commits for itself."""
 
+import asyncio
+import os
 import signal
 from typing import Any
 
 import faust
 import faust.app
+import faust.cli.worker
 import mode.loop
 from faust.tables.manager import TableManager
 from faust.types import TP
@@ -77,6 +80,8 @@ class App(faust.App):
 
     def __init__(self, settings: Settings) -> None:
         mode.loop.use("uvloop")
+        # Faust's banner is no log line, and names settings that do not apply.
+        faust.cli.worker.worker.on_worker_created = lambda *_: None  # type: ignore[method-assign, assignment]
         self.runtime = Runtime(settings)
         super().__init__(
             settings.topic_prefix,
@@ -105,7 +110,8 @@ class App(faust.App):
 
     async def on_first_start(self) -> None:
         try:
-            ensure_topics(self.runtime.settings)
+            await self._check_web_port()
+            ensure_topics(self.runtime.settings, "worker")
             await super().on_first_start()
         except OSError as error:
             exit_for(
@@ -113,6 +119,17 @@ class App(faust.App):
             )
         except RailhookError as error:
             exit_for(error)
+
+    async def _check_web_port(self) -> None:
+        host, port = self.conf.web_bind, self.conf.web_port
+        try:
+            probe = await self.loop.create_server(asyncio.Protocol, host, port)
+        except OSError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            raise RailhookError(
+                f"Cannot listen on {host}:{port}: {cause}. Change --web-port or RAILHOOK_BIND_HOST."
+            ) from None
+        probe.close()
 
     async def on_stop(self) -> None:
         await self.runtime.shut_down()

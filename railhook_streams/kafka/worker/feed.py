@@ -1,14 +1,13 @@
 """Takes whole fetches out of aiokafka. A Faust message for each record would cost more than its delivery."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from confluent_kafka import TopicPartition as ReaderPartition
 
 from railhook_streams.core.topics import Record
@@ -20,9 +19,8 @@ from railhook_streams.settings import Settings
 RECORDS_PER_FETCH = 1000
 IDLE_FETCH_WAIT_MS = 1000
 BUSY_FETCH_WAIT_MS = 5
-STALL_S = 30.0
-
-log = logging.getLogger(__name__)
+CHECKS_TO_CLAIM = 120
+"""Counted, not timed, so that a worker that was frozen does not blame its agents."""
 
 
 class Feed:
@@ -34,22 +32,28 @@ class Feed:
         self._settings = settings
         self._next: dict[TopicPartition, int] = {}
         self._out: dict[TopicPartition, Fetch] = {}
-        self._moved_at: dict[TopicPartition, float] = {}
+        self._unclaimed_checks: dict[TopicPartition, int] = {}
         self._wakeup: asyncio.Future[None] | None = None
         self._fetcher._get_actions_per_node = partial(self._plan_fetches, self._fetcher._get_actions_per_node)
 
     def start(self, offsets: dict[tuple[str, int], int]) -> None:
+        if set(offsets) != self._consumer.assignment():
+            raise KafkaUnavailable("The partitions were assigned while Kafka did not list every input topic.")
         self._next = {TopicPartition(*partition): offset for partition, offset in offsets.items()}
-        self._moved_at = dict.fromkeys(self._next, time.monotonic())
         for tp, offset in self._next.items():
             self._consumer.seek(tp, offset)
         self._wake()
 
     def stop(self) -> None:
-        self._next, self._out = {}, {}
+        self._next, self._out, self._unclaimed_checks = {}, {}, {}
 
-    def is_current(self, fetch: Fetch) -> bool:
-        return self._out.get(TopicPartition(fetch.topic, fetch.partition)) is fetch
+    def claim(self, fetch: Fetch) -> bool:
+        """An agent has the fetch. Returns False if it was meant for an earlier session."""
+        tp = TopicPartition(fetch.topic, fetch.partition)
+        if self._out.get(tp) is not fetch:
+            return False
+        del self._unclaimed_checks[tp]
+        return True
 
     def done(self, fetch: Fetch) -> None:
         tp = TopicPartition(fetch.topic, fetch.partition)
@@ -64,16 +68,17 @@ class Feed:
             self._wakeup = self._fetcher._create_fetch_waiter()
             timer = asyncio.get_running_loop().call_later(timeout_s, self._wake)
             try:
-                await self._wakeup
+                with suppress(KafkaError):  # The group's, which `Membership.check` collects.
+                    await self._wakeup
             finally:
                 timer.cancel()
         fetches, positions = [], self._next
         for tp in self._ready():
             fetch = await self._take(tp, positions[tp])
-            if positions is not self._next:
+            if positions is not self._next or self._rebalancing:
                 return []
             if fetch.end > fetch.start:
-                self._next[tp], self._out[tp], self._moved_at[tp] = fetch.end, fetch, time.monotonic()
+                self._next[tp], self._out[tp], self._unclaimed_checks[tp] = fetch.end, fetch, 0
                 fetches.append(fetch)
         return fetches
 
@@ -85,23 +90,21 @@ class Feed:
             if tp in assigned
         }
 
-    def report_stalls(self) -> None:
-        """Reports a partition that Kafka does not let us read."""
-        now = time.monotonic()
-        for partition, lag in self.lag().items():
-            tp = TopicPartition(*partition)
-            if tp not in self._out and not lag:
-                self._moved_at[tp] = now
-            elif tp not in self._out and now - self._moved_at[tp] > STALL_S:
-                self._moved_at[tp] = now
-                log.error(
-                    "%s[%d] has stalled at offset %d with %d more behind it. If Kafka is up, a transaction "
-                    "is open there: `kafka-transactions describe-producers` shows whose.",
-                    *(tp.topic, tp.partition, self._next[tp], lag),
-                )
+    def check(self) -> None:
+        """Raises if records can no longer reach an agent, since a partition would then wait for ever."""
+        if self._fetcher.error_future.done():
+            raise RuntimeError("aiokafka's fetcher has ended")
+        for tp in self._unclaimed_checks:
+            self._unclaimed_checks[tp] += 1
+            if self._unclaimed_checks[tp] > CHECKS_TO_CLAIM:
+                raise RuntimeError(f"No agent has taken the records of {tp.topic}[{tp.partition}]")
+
+    @property
+    def _rebalancing(self) -> bool:
+        return bool(self._fetcher._subscriptions.reassignment_in_progress)
 
     def _ready(self) -> list[TopicPartition]:
-        if self._fetcher._subscriptions.reassignment_in_progress:
+        if self._rebalancing:
             return []
         return [tp for tp in self._fetcher._records if tp in self._next and tp not in self._out]
 
@@ -136,6 +139,10 @@ class Feed:
     async def _lost_stretch(self, tp: TopicPartition, start: int) -> Fetch:
         first = (await self._consumer.beginning_offsets([tp]))[tp]
         if first <= start:
+            if start <= (await self._consumer.end_offsets([tp]))[tp]:
+                raise KafkaUnavailable(
+                    f"A broker briefly lacked offset {start} of {tp.topic}[{tp.partition}]."
+                )
             raise RailhookError(
                 f"{tp.topic}[{tp.partition}] ends before offset {start}, up to which it was already read. "
                 "It was recreated, or Kafka lost records. Continue under a new RAILHOOK_TOPIC_PREFIX."

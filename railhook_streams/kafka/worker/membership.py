@@ -2,8 +2,13 @@
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+
+from aiokafka import TopicPartition, errors
+
+from railhook_streams.errors import RailhookError
 
 LEASE_SHARE = 0.9
 """Of the session timeout. The rest allows for clocks that run at different rates."""
@@ -18,6 +23,7 @@ class Generation:
 class Membership:
     def __init__(self, consumer: Any, session_timeout_s: float) -> None:
         self._coordinator = consumer._coordinator
+        self._session_timeout_s = session_timeout_s
         self._lease_s = session_timeout_s * LEASE_SHARE
         self._confirmed: Generation | None = None
         self._confirmed_at = -math.inf
@@ -42,3 +48,23 @@ class Membership:
 
     def rejoin(self) -> None:
         self._coordinator.request_rejoin()
+
+    async def has_committed(self, partitions: Iterable[tuple[str, int]]) -> bool:
+        return bool(await self._coordinator.fetch_committed_offsets([TopicPartition(*p) for p in partitions]))
+
+    def check(self) -> None:
+        """Raises the coordinator's last error. It does nothing more until that has been collected."""
+        if self._coordinator._coordination_task.done():
+            raise RuntimeError("aiokafka's group coordinator has ended")
+        try:
+            self._coordinator.check_errors()
+        except errors.InvalidSessionTimeoutError:
+            raise RailhookError(
+                f"KAFKA_SESSION_TIMEOUT_SECONDS is {self._session_timeout_s:g}, which Kafka refuses. It must "
+                "lie between the broker's group.min.session.timeout.ms and group.max.session.timeout.ms."
+            ) from None
+        except errors.InconsistentGroupProtocolError:
+            raise RailhookError(
+                f"Another kind of consumer is in the group {self._coordinator.group_id}, which is for "
+                "workers alone. Give it another group id, or use another RAILHOOK_TOPIC_PREFIX."
+            ) from None

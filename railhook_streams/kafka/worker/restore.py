@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
+from railhook_streams.core.limits import MIB
 from railhook_streams.core.table import Changes
 from railhook_streams.errors import KafkaUnavailable
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_reader
@@ -15,9 +16,10 @@ from railhook_streams.kafka.worker.store import PartitionDisk
 from railhook_streams.settings import Settings
 
 MAX_DISK_AGE_S = 3 * 86_400
-STALL_S = 25.0
-"""Longer than another worker's transaction can stay open."""
+STALL_S = 45.0
+"""Long enough for `stalls` to free a partition."""
 RECORDS_PER_WRITE = 2000
+BYTES_PER_WRITE = 4 * MIB
 RECORDS_PER_READ = 100
 
 
@@ -28,8 +30,10 @@ def max_disk_age_s(admin: AdminClient, changelog: str) -> float:
     ).values()
     try:
         return min(MAX_DISK_AGE_S, int(answer.result()["delete.retention.ms"].value) / 1000 / 2)
-    except KafkaException:
-        return MAX_DISK_AGE_S
+    except KafkaException as failure:
+        if failure.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            return MAX_DISK_AGE_S
+        raise KafkaUnavailable(f"Kafka did not describe {changelog}: {failure.args[0].str()}") from None
 
 
 def restore(
@@ -71,15 +75,17 @@ def _read(reader: Any) -> tuple[dict[int, Changes], dict[int, int]]:
     """The latest rows of a stretch, and its last offsets, by partition."""
     changes: dict[int, Changes] = defaultdict(dict)
     last = {}
-    for _ in range(RECORDS_PER_WRITE // RECORDS_PER_READ):
-        messages = reader.consume(RECORDS_PER_READ, 0.02)
-        size_bytes = 0
+    count = size_bytes = 0
+    while count < RECORDS_PER_WRITE and size_bytes < BYTES_PER_WRITE:
+        # Without a wait, a read takes only what the client has queued, which is bounded in bytes.
+        messages = reader.consume(RECORDS_PER_READ, 0) or reader.consume(1, 0 if count else 0.05)
+        if not messages:
+            break
+        count += len(messages)
         for message in messages:
-            if key := message.key():  # An error has none; the client retries, or the stall is reported.
+            if message.error() is None:  # Otherwise the client retries, or the stall is reported.
                 partition = message.partition()
-                changes[partition][key] = message.value()
+                changes[partition][message.key()] = message.value()
                 last[partition] = message
                 size_bytes += len(message)
-        if len(messages) < RECORDS_PER_READ or size_bytes > RECORDS_PER_READ * 16_384:
-            break
     return changes, {partition: message.offset() for partition, message in last.items()}

@@ -7,6 +7,7 @@ import logging
 import os
 import resource
 import time
+from collections.abc import Coroutine
 from typing import Any, NoReturn
 
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
@@ -19,11 +20,14 @@ from railhook_streams.engine.ports import Fetch
 from railhook_streams.engine.telemetry import Telemetry
 from railhook_streams.errors import KafkaUnavailable, RailhookError
 from railhook_streams.http.sender import Sender
-from railhook_streams.kafka.clients import new_admin
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_admin
+from railhook_streams.kafka.inquiry import Inquiry
+from railhook_streams.kafka.provision import list_topics
 from railhook_streams.kafka.worker.config_feed import ConfigFeed
 from railhook_streams.kafka.worker.feed import Feed
 from railhook_streams.kafka.worker.membership import Membership
 from railhook_streams.kafka.worker.session import Equipment, Session
+from railhook_streams.kafka.worker.stalls import Stalls
 from railhook_streams.kafka.worker.store import TableStore
 from railhook_streams.kafka.worker.threads import Thread
 from railhook_streams.settings import Settings
@@ -31,6 +35,7 @@ from railhook_streams.settings import Settings
 REBALANCE_GRACE_S = 2.0
 """Every other worker waits while this one lets its requests finish."""
 REJOIN_PAUSE_S = 0.5
+CHECK_INTERVAL_S = 0.25
 UNHEALTHY_AFTER_S = 90.0
 MAX_OPEN_FILES = 65_536
 
@@ -45,7 +50,7 @@ class Runtime:
         self._equipment: Equipment | None = None
         self._session: Session | None = None
         self._running: asyncio.Task[None] | None = None
-        self._follower: asyncio.Task[None] | None = None
+        self._chores: list[asyncio.Task[None]] = []
         self._stopping: asyncio.Task[None] | None = None
         self._leaving = False
         self._progress_at = time.monotonic()
@@ -54,7 +59,7 @@ class Runtime:
         """Takes up aiokafka's consumer, once it has started and before it joins the group."""
         settings, limits = self.settings, Limits.of(self.settings)
         requests = min(limits.requests_in_flight, _raise_open_files_limit() // 2)
-        self._equipment = Equipment(
+        self._equipment = equipment = Equipment(
             settings,
             dataclasses.replace(limits, requests_in_flight=requests),
             new_admin(settings),
@@ -66,48 +71,45 @@ class Runtime:
             Sender(settings),
             self._telemetry,
         )
-        self._follower = asyncio.create_task(self._equipment.config.follow())
-        self._follower.add_done_callback(_exit_if_failed)
+        stalls = Stalls(settings, equipment.admin)
+        self._chores = [
+            _vital(equipment.config.follow()),
+            _vital(self._check_consumer(equipment)),
+            _vital(stalls.watch(lambda: self._session.partitions if self._session else ())),
+        ]
 
     # The group's events
 
     def assigned(self, partitions: set[int]) -> None:
         if self._equipment is not None and not self._leaving:
             self._session = Session(self._equipment, partitions)
-            self._running = asyncio.create_task(self._run(self._session, self._equipment))
-            self._running.add_done_callback(_exit_if_failed)
+            self._running = _vital(self._run(self._session, self._equipment))
             self._stopping = None
 
     async def revoked(self, grace_s: float = REBALANCE_GRACE_S) -> None:
         """Returns once nothing more is sent or committed. A shutdown under way keeps its longer grace."""
         if self._stopping is None:
-            self._stopping = asyncio.create_task(self._stop_session(grace_s))
+            self._stopping = _vital(self._stop_session(grace_s))
         await asyncio.shield(self._stopping)
 
     async def shut_down(self) -> None:
         self._leaving = True
         await self.revoked(self.settings.shutdown_grace_s)
-        if self._follower is not None:
-            self._follower.cancel()
+        for chore in self._chores:
+            chore.cancel()
 
     # The records' way in
 
     async def fetches(self, timeout_s: float) -> list[Fetch]:
         assert self._equipment is not None
-        session = self._session
         if self.ready:
             self._progress_at = time.monotonic()
         try:
             return await self._equipment.feed.fetches(timeout_s)
-        except (GroupAuthorizationFailedError, TopicAuthorizationFailedError) as error:
-            exit_for(
-                RailhookError(
-                    f"Kafka denied access: {error}. `railhook-streams topics plan` prints the ACLs."
-                )
-            )
         except (KafkaError, KafkaUnavailable) as error:
-            if session is not None:
-                session.fail(KafkaUnavailable(f"Fetching failed: {error}"))
+            _exit_if_denied(error)
+            if self._session is not None:
+                self._session.fail(KafkaUnavailable(f"Fetching failed: {error}"))
             await asyncio.sleep(REJOIN_PAUSE_S)
             return []
         except Exception as error:
@@ -116,7 +118,7 @@ class Runtime:
     async def admit(self, fetch: Fetch) -> None:
         assert self._equipment is not None
         feed, engine = self._equipment.feed, self._engine
-        if engine is not None and feed.is_current(fetch):
+        if engine is not None and feed.claim(fetch):
             await engine.admit(fetch)
             feed.done(fetch)
 
@@ -165,11 +167,29 @@ class Runtime:
         """Every failure of Kafka takes this one path: drop all memory, rejoin, restore."""
         try:
             await session.run()
-        except KafkaUnavailable as error:
+        except (KafkaError, KafkaUnavailable) as error:
+            _exit_if_denied(error)
             self._telemetry.commit_failures.inc()
             log.warning("%s Sending has stopped until the state is restored.", str(error).rstrip(".") + ".")
             if self._stopping is None:
+                await self._check_credentials()
                 await asyncio.sleep(REJOIN_PAUSE_S)
+                equipment.membership.rejoin()
+
+    async def _check_credentials(self) -> None:
+        """To the other clients, a password or certificate that is no longer accepted looks like an outage."""
+        with contextlib.closing(Thread("inquiry")) as thread, contextlib.suppress(KafkaUnavailable):
+            await thread.call(lambda: list_topics(Inquiry(self.settings), self.settings), REQUEST_TIMEOUT_S)
+
+    async def _check_consumer(self, equipment: Equipment) -> None:
+        while True:
+            await asyncio.sleep(CHECK_INTERVAL_S)
+            equipment.feed.check()
+            try:
+                equipment.membership.check()
+            except KafkaError as error:
+                _exit_if_denied(error)
+                log.warning("The consumer group failed: %s. Joining it again.", error)
                 equipment.membership.rejoin()
 
     async def _stop_session(self, grace_s: float) -> None:
@@ -192,6 +212,20 @@ def exit_for(error: BaseException) -> NoReturn:
         log.critical("The worker has to stop.", exc_info=error)
     logging.shutdown()
     os._exit(1)
+
+
+def _exit_if_denied(error: Exception) -> None:
+    if isinstance(error, GroupAuthorizationFailedError | TopicAuthorizationFailedError):
+        exit_for(
+            RailhookError(f"Kafka denied access: {error}. `railhook-streams topics plan` prints the ACLs.")
+        )
+
+
+def _vital(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    """A task whose failure ends the process."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(_exit_if_failed)
+    return task
 
 
 def _exit_if_failed(task: asyncio.Task[None]) -> None:

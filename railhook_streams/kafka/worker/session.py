@@ -11,11 +11,13 @@ from functools import partial
 from confluent_kafka.admin import AdminClient
 
 from railhook_streams.core.limits import Limits
+from railhook_streams.core.rows import META
 from railhook_streams.core.shard import Draft, World, check_layout
 from railhook_streams.core.topics import Topics
 from railhook_streams.engine.engine import Engine
 from railhook_streams.engine.ports import Ports, Sender
 from railhook_streams.engine.telemetry import Telemetry
+from railhook_streams.errors import KafkaUnavailable, RailhookError
 from railhook_streams.kafka.offsets import Offsets, end_offsets, start_offsets
 from railhook_streams.kafka.provision import read_layout
 from railhook_streams.kafka.worker.config_feed import ConfigFeed
@@ -29,6 +31,7 @@ from railhook_streams.settings import Settings
 
 CALL_DEADLINE_S = 15.0
 WATCH_INTERVAL_S = 10.0
+CLOSE_DEADLINE_S = 3.0
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ class Session:
         self._equipment = equipment
         self._settings = equipment.settings
         self._topics = Topics.under(equipment.settings.topic_prefix)
-        self._partitions = partitions
+        self.partitions = partitions
         self._inputs = [
             (topic, partition) for topic in self._topics.inputs for partition in sorted(partitions)
         ]
@@ -111,31 +114,32 @@ class Session:
 
     async def _restore(self) -> World:
         equipment, started = self._equipment, time.monotonic()
+        log.info("Restoring partitions %s", sorted(self.partitions))
         layout = await self._queries.call(
             partial(read_layout, equipment.admin, self._settings), CALL_DEADLINE_S
         )
         world = World(
             self._topics, layout.partitions, layout.topic_ids, equipment.config.catalog, equipment.limits
         )
-        if self._partitions:
+        if self.partitions:
             ends = await self._transactions.call(self._take_over, 2 * CALL_DEADLINE_S)
             await equipment.disk_thread.call(partial(self._restore_disks, world, ends))
         await equipment.config.refresh()
-        log.info("Restored partitions %s in %.1f s", sorted(self._partitions), time.monotonic() - started)
+        log.info("Restored partitions %s in %.1f s", sorted(self.partitions), time.monotonic() - started)
         return world
 
     def _take_over(self) -> dict[int, int]:
         membership = group_metadata(
             self._settings.topic_prefix, self._generation.number, self._generation.member_id
         )
-        self._transactor = Transactor(self._settings, self._partitions, membership)
+        self._transactor = Transactor(self._settings, self.partitions, membership)
         return self._transactor.take_over()
 
     def _restore_disks(self, world: World, ends: dict[int, int]) -> None:
         store, changelog = self._equipment.store, self._topics.changelog
         max_age_s = max_disk_age_s(self._equipment.admin, changelog)
-        store.remove_stale(set(range(world.partitions)) - self._partitions, max_age_s)
-        for partition in self._partitions:
+        store.remove_stale(set(range(world.partitions)) - self.partitions, max_age_s)
+        for partition in self.partitions:
             self._disks[partition] = store.open_disk(
                 partition, world.topic_ids[changelog], ends[partition], max_age_s
             )
@@ -151,7 +155,7 @@ class Session:
         starts = await self._queries.call(
             partial(start_offsets, equipment.admin, self._inputs), CALL_DEADLINE_S
         )
-        await equipment.membership.heartbeat()
+        await self._confirm_ownership()
         ports = Ports(self, dict(self._disks), equipment.sender, time.time, random.random)
         self.engine = engine = Engine(world, ports, equipment.telemetry)
         equipment.feed.start(
@@ -159,21 +163,41 @@ class Session:
         )
         return engine
 
+    async def _confirm_ownership(self) -> None:
+        membership = self._equipment.membership
+        blank = [(topic, p) for topic, p in self._inputs if self._disks[p].get(META) is None]
+        forgotten = await membership.has_committed(blank)
+        # Asked last: a later owner's offsets would say nothing about the changelog that was read.
+        if not await membership.heartbeat() or not self.holds_lease():
+            raise KafkaUnavailable("Kafka did not confirm that the partitions are still this worker's.")
+        if forgotten:
+            raise RailhookError(
+                f"{self._topics.changelog} is empty, although the group {self._settings.topic_prefix} has "
+                "already read input. It was deleted and created again, or Kafka lost it, and with it every "
+                "waiting delivery. To send all retained input again from its start, delete that consumer "
+                "group. Otherwise continue under a new RAILHOOK_TOPIC_PREFIX."
+            )
+
     async def _watch(self, world: World) -> None:
         while True:
             await asyncio.sleep(WATCH_INTERVAL_S)
-            self._equipment.feed.report_stalls()
             layout = await self._queries.call(
                 partial(read_layout, self._equipment.admin, self._settings), CALL_DEADLINE_S
             )
             check_layout(layout.partitions, layout.topic_ids, world)
 
     async def _close(self) -> None:
+        """Waits briefly for a take-over under way, which would otherwise fence the next owner."""
+        disks_closed = self._equipment.disk_thread.submit(self._close_disks)
+        producer_closed = self._transactions.submit(self._close_transactor)
         self._transactions.close()
         self._queries.close()
-        await self._equipment.disk_thread.call(self._close_disks)
+        await asyncio.wait([disks_closed, producer_closed], timeout=CLOSE_DEADLINE_S)
 
     def _close_disks(self) -> None:
         for disk in self._disks.values():
             disk.close()
-        self._transactor = None  # Closing a producer blocks, so it is dropped here and not on the loop.
+
+    def _close_transactor(self) -> None:
+        if self._transactor is not None:
+            self._transactor.close()

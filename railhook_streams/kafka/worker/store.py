@@ -92,25 +92,27 @@ class TableStore(rocksdb.Store):
     def open_disk(self, partition: int, topic_id: str, changelog_end: int, max_age_s: float) -> PartitionDisk:
         """Starts from empty unless the rest of the changelog is sure to make the database whole."""
         path = self.partition_path(partition)
+        db = None
         try:
             db = Rdict(str(path), self._options())
-        except Exception as error:  # rocksdict raises nothing narrower.
-            if "lock" in str(error).lower().replace("block", ""):
-                raise RailhookError(
-                    f"Another process is using {path}. Give each worker its own --datadir."
-                ) from None
-            flaw = str(error)
-        else:
             row = db.get(BOOKMARK_KEY)
             bookmark = (
                 msgspec.msgpack.decode(row, type=Bookmark) if row else Bookmark(topic_id, 0, time.time())
             )
+        except Exception as error:  # rocksdict raises nothing narrower.
+            if f"{path.name}/LOCK" in str(error):
+                raise RailhookError(
+                    f"Cannot lock {path}: {error}. Give each worker its own --datadir."
+                ) from None
+            flaw = str(error)
+        else:
             if bookmark.topic_id != topic_id or bookmark.changelog_offset > changelog_end:
                 flaw = "it belongs to another changelog"
             elif time.time() - bookmark.current_at > max_age_s:
                 flaw = "the changelog may no longer have the deletions that it missed"
             else:
                 return PartitionDisk(db, bookmark)
+        if db is not None:
             db.close()
         log.warning("Rebuilding %s: %s", path, flaw)
         Rdict.destroy(str(path))

@@ -23,12 +23,15 @@ class Thread:
         )
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
-    async def call(self, function: Callable[[], T], deadline_s: float | None = None) -> T:
+    def submit(self, function: Callable[[], T]) -> asyncio.Future[T]:
         answer: asyncio.Future[T] = self._loop.create_future()
         self._calls.put((answer, function))
+        return answer
+
+    async def call(self, function: Callable[[], T], deadline_s: float | None = None) -> T:
         try:
             async with asyncio.timeout(deadline_s):
-                return await answer
+                return await self.submit(function)
         except TimeoutError:
             raise KafkaUnavailable(f"Kafka did not answer within {deadline_s:g} seconds.") from None
 

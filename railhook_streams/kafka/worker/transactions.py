@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -12,6 +12,7 @@ from railhook_streams.core.rows import META, PING
 from railhook_streams.core.shard import Draft
 from railhook_streams.core.topics import Topics
 from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.kafka.acls import Acl, missing_acls
 from railhook_streams.kafka.clients import new_producer
 from railhook_streams.settings import Settings
 
@@ -23,13 +24,16 @@ _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
 
 
 def group_metadata(group: str, generation: int, member: str) -> bytes:
     """What `Consumer.consumer_group_metadata` would return. Our member is aiokafka's, so we write it."""
     return b"CGMDv2:" + struct.pack("=i", generation) + f"{group}\0{member}\0".encode() + b"\x01"
+
+
+def transactional_id(settings: Settings, partition: int) -> str:
+    return f"{settings.topic_prefix}-{partition}"
 
 
 class Transactor:
@@ -49,7 +53,7 @@ class Transactor:
         end: all that an earlier owner can still commit lies before it. It also heals a transaction
         whose marker a lone broker lost in a crash, which would stall committed readers for good.
         """
-        with _translated("taking over partitions"), ThreadPoolExecutor(PARALLEL_INITS) as pool:
+        with self._translated("taking over partitions"), ThreadPoolExecutor(PARALLEL_INITS) as pool:
             list(pool.map(self._claim, self._partitions))
             self._producer.begin_transaction()
             for partition in self._partitions:
@@ -60,7 +64,7 @@ class Transactor:
 
     def commit(self, drafts: Sequence[Draft]) -> dict[int, int]:
         producer, changelog = self._producer, self._topics.changelog
-        with _translated("committing"):
+        with self._translated("committing"):
             producer.begin_transaction()
             produce = producer.produce
             for draft in drafts:
@@ -87,13 +91,20 @@ class Transactor:
             self._retrying(producer.commit_transaction)
         return dict(self._changelog_ends)
 
+    def close(self) -> None:
+        """The callbacks of unsent records would keep the producer, and its connections, for ever."""
+        with suppress(KafkaException):
+            self._producer.purge()
+            self._producer.flush(1)
+        del self._producer
+
     def _claim(self, partition: int) -> None:
         producer = self._producer if partition == self._partitions[0] else self._new_producer(partition)
         self._retrying(producer.init_transactions)
 
     def _new_producer(self, partition: int) -> Producer:
         config = {
-            "transactional.id": f"{self._settings.topic_prefix}-{partition}",
+            "transactional.id": transactional_id(self._settings, partition),
             "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
             "retry.backoff.ms": 1,  # Back-to-back transactions wait this long for the last one's markers.
             "linger.ms": 100,  # Batches leave at the flush.
@@ -118,21 +129,24 @@ class Transactor:
                 raise
             call(*arguments, TRANSACTION_TIMEOUT_S)
 
+    @contextmanager
+    def _translated(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as failure:
+            raise _explain(self._settings, doing, failure.args[0]) from None
 
-@contextmanager
-def _translated(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except KafkaException as failure:
-        error = failure.args[0]
-        if error.code() in _DENIED:
-            raise RailhookError(
-                f"Kafka denied access while {doing}: {error.name()}: {error.str()} "
-                "`railhook-streams topics plan` prints the ACLs that a worker needs."
-            ) from None
-        if error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE):
-            raise RailhookError(
-                f"A topic refused a record while {doing}: {error.str()} "
-                "`railhook-streams topics check` names it."
-            ) from None
-        raise KafkaUnavailable(f"Kafka failed while {doing}: {error.name()}: {error.str()}") from failure
+
+def _explain(settings: Settings, doing: str, error: KafkaError) -> RailhookError:
+    if error.code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
+        return missing_acls(settings, [Acl("Write", "transactional-id", f"{settings.topic_prefix}-*")])
+    if error.code() in _DENIED:
+        return RailhookError(
+            f"Kafka denied access while {doing}: {error.name()}: {error.str()} "
+            "`railhook-streams topics plan` prints the ACLs that a worker needs."
+        )
+    if error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE):
+        return RailhookError(
+            f"A topic refused a record while {doing}: {error.str()} `railhook-streams topics check` names it."
+        )
+    return KafkaUnavailable(f"Kafka failed while {doing}: {error.name()}: {error.str()}")

@@ -20,6 +20,9 @@ HEARTBEATS_PER_SESSION = 10
 PARTITION_FETCH_BYTES = MIB // 2
 FETCH_BYTES = 4 * MIB
 NEVER_MS = 2**31 - 1
+METADATA_AGE_MS = 10_000
+"""An assignment that was made while Kafka did not list the topics lasts this long."""
+LEAVE_DEADLINE_S = 3.0
 
 FAUST_LOG = logging.getLogger("faust")
 """Or a subclass would report each start and stop under our name."""
@@ -57,7 +60,8 @@ class InlineConsumer(driver.AIOKafkaConsumerThread):
 
     async def on_stop(self) -> None:
         if self._consumer is not None:
-            await self._consumer.stop()
+            # Leaving is a courtesy. It would wait for a join under way, or for a broker that is gone.
+            await asyncio.wait([asyncio.create_task(self._consumer.stop())], timeout=LEAVE_DEADLINE_S)
 
     async def call_thread(self, fun: Callable[..., Awaitable[Any]], *args: Any, **kwargs: Any) -> Any:
         return await maybe_async(fun(*args, **kwargs))
@@ -85,12 +89,17 @@ class InlineConsumer(driver.AIOKafkaConsumerThread):
             fetch_max_bytes=FETCH_BYTES,
             consumer_timeout_ms=5,  # How long a partition's unread records hold up the next request.
             retry_backoff_ms=250,
+            metadata_max_age_ms=METADATA_AGE_MS,
             **aiokafka_security(settings),
         )
 
 
 class Consumer(driver.Consumer):
+    """Faust hears of new partitions, but never of revoked ones, whose agents simply get no more fetches.
+    Stopping an isolated agent would race with its supervisor, and change the subscription 45 s later."""
+
     logger = FAUST_LOG
+    _ever_assigned: frozenset[TP] = frozenset()
 
     @property
     def _runtime(self) -> Runtime:
@@ -108,14 +117,13 @@ class Consumer(driver.Consumer):
     async def threadsafe_partitions_revoked(
         self, receiver_loop: asyncio.AbstractEventLoop, revoked: set[TP]
     ) -> None:
-        # Not on Faust's signal, which is skipped during a shutdown: the last commit needs this generation.
         await self._runtime.revoked()
-        await self.on_partitions_revoked(revoked)
 
     async def threadsafe_partitions_assigned(
         self, receiver_loop: asyncio.AbstractEventLoop, assigned: set[TP], generation_id: int = 0
     ) -> None:
-        await self.on_partitions_assigned(assigned, generation_id)
+        self._ever_assigned |= assigned
+        await self.on_partitions_assigned(set(self._ever_assigned), generation_id)
         self._runtime.assigned({tp.partition for tp in assigned})
 
     async def commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
