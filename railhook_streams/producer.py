@@ -39,6 +39,7 @@ __all__ = ["BadEvent", "NotSent", "Producer", "RailhookError"]
 MAX_QUEUED_KBYTES = 64 * 1024
 
 log = logging.getLogger(__name__)
+_HeaderValue = str | int | uuid.UUID
 _Bytes = bytes | bytearray | memoryview
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -197,7 +198,9 @@ def event_records(
     if unknown := options.keys() - _HEADER_NAMES.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     given = {_HEADER_NAMES[name]: value for name, value in options.items() if value not in (None, "")}
-    headers = [_header(*field) for field in ({"id": str(uuid.uuid4()), "type": type} | given).items()]
+    if "id" not in given:
+        given["id"] = uuid.uuid4()
+    headers = [_header(*field) for field in (("type", type), *given.items())]
     try:
         event = read_event(Record("", 0, 0, 0, None, b"", headers))
     except InvalidEvent as invalid:
@@ -213,7 +216,7 @@ def event_records(
 
 
 def _header(name: str, value: object) -> tuple[str, bytes]:
-    if isinstance(value, bool) or not isinstance(value, str | int | uuid.UUID):
+    if isinstance(value, bool) or not isinstance(value, _HeaderValue):
         raise BadEvent(f"`{name}` cannot be a {type(value).__name__}.")
     return name, str(value).encode(errors="surrogatepass")
 

@@ -10,12 +10,13 @@ from railhook_streams.manage import events
 from railhook_streams.manage.access import Caller
 from railhook_streams.manage.errors import Invalid
 from railhook_streams.manage.events import NewEvent, Published
+from railhook_streams.manage.fields import Id
 
 routes = Routes("Events")
 
 
 class Destination(Query):
-    project_id: str | None = None
+    project_id: Id | None = None
 
 
 @routes.route("POST", "/events", status=201, headers=("Idempotency-Key", "traceparent"))

@@ -28,8 +28,8 @@ from aiohttp import web
 
 from railhook_streams.errors import RailhookError
 from railhook_streams.manage.access import Caller, Manager, Scope
-from railhook_streams.manage.errors import NotFound
-from railhook_streams.manage.fields import parse
+from railhook_streams.manage.errors import Invalid, NotFound
+from railhook_streams.manage.fields import S, fields_of, parse
 
 PREFIX = "/api/v1"
 
@@ -78,8 +78,7 @@ class Route:
         if "operator" in self.types:
             offered["operator"] = caller.as_operator()
         if "query" in self.types:
-            given = {name: text for name, text in request.query.items() if text}
-            offered["query"] = parse(self.types["query"], given, from_text=True)
+            offered["query"] = _query(self.types["query"], request)
         if "body" in self.types:
             offered["body"] = parse(self.types["body"], _fields(await request.read()))
         return {name: offered[name] for name in self.types if name != "return"}
@@ -139,6 +138,15 @@ def json_response(value: object, status: int = 200) -> web.Response:
 
 def _snake(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+def _query(kind: type[S], request: web.Request) -> S:
+    query = parse(kind, request.query, from_text=True)
+    for name, field in fields_of(kind).items():
+        count = len(request.query.getall(name, ()))
+        if count > 1 or (count and getattr(query, field.name) is None):
+            raise Invalid({name: "Must be given once, with a value, or be left out"})
+    return query
 
 
 def _fields(body: bytes) -> dict[str, msgspec.Raw]:

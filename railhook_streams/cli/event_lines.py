@@ -25,6 +25,12 @@ _FIELDS = (
     "projectId",
 )
 _BY_LETTERS = {name.lower(): name for name in _FIELDS}
+_HINTS = {
+    rb"^\s*\[": "This is a JSON array; `jq -c '.[]'` turns one into lines.",
+    rb"^\s*(#|//)": "JSON Lines has no comments.",
+    rb"\r\s*{": "The lines end in CR alone. Save the file with LF or CRLF.",
+    rb"[:,\[]\s*(NaN|-?Infinity)": "JSON has no NaN or Infinity: write null.",
+}
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -62,11 +68,18 @@ def read_entry(line: bytes) -> Entry:
     options = EventOptions(
         id=given.get("id"),
         ordering_key=given.get("orderingKey"),
-        sequence=given.get("sequence"),
-        version=given.get("version"),
+        sequence=_whole(given.get("sequence")),
+        version=_whole(given.get("version")),
         idempotency_key=given.get("idempotencyKey"),
     )
     return Entry(given["type"], data, options, given.get("endpointId"), given.get("projectId"))
+
+
+def _whole(number: Any) -> Any:
+    """Data frames write 3 as 3.0 in a column that has gaps."""
+    return (
+        int(number) if isinstance(number, float) and number.is_integer() and abs(number) < 2**53 else number
+    )
 
 
 def _fields(line: bytes) -> dict[str, Raw]:
@@ -80,7 +93,8 @@ def _fields(line: bytes) -> dict[str, Raw]:
     except RecursionError:
         raise BadEvent("the JSON is nested too deeply.") from None
     except ValueError as error:
-        raise BadEvent(f"{error}. Each line must be one whole JSON object.") from None
+        hints = (hint for sign, hint in _HINTS.items() if re.search(sign, line))
+        raise BadEvent(f"{error}. {next(hints, 'Each line must be one whole JSON object.')}") from None
     for name in fields.keys() - _FIELDS:
         # Other fields are ignored, but ignoring `ordering_key` would silently lose the order.
         if meant := _BY_LETTERS.get(re.sub("[ _-]", "", name).lower()):

@@ -26,7 +26,7 @@ class _Destination(NamedTuple):
 
     def of(self, entry: Entry) -> tuple[str, bool]:
         """The key, and whether it is a project's."""
-        endpoint_id, project_id = self if any(self) else (entry.endpoint_id, entry.project_id)
+        endpoint_id, project_id = (entry.endpoint_id, entry.project_id) if self == (None, None) else self
         if endpoint_id is not None:
             return endpoint_id, False
         return DEFAULT_PROJECT if project_id is None else project_id, True
@@ -76,7 +76,7 @@ def send(
       railhook-streams send report.ready --data-file q3.pdf --content-type application/pdf
       railhook-streams send --file events.jsonl --project acme
     """
-    if endpoint and project:
+    if endpoint is not None and project is not None:
         raise click.UsageError("Give --endpoint or --project, not both.")
     to = _Destination(endpoint, project)
     if type is None:

@@ -42,14 +42,18 @@ def in_project(command: Callable[..., Awaitable[None]]) -> Command:
     @as_operator
     @wraps(command)
     async def run(operator: Operator, project: str | None, **options: Any) -> None:
-        await command(operator.open(project or _owner(operator.manager.store.catalog, options)), **options)
+        project = _owner(operator.manager.store.catalog, options) if project is None else project
+        await command(operator.open(project), **options)
 
     return run
 
 
 def scopes(operator: Operator, project_id: str | None) -> list[Scope]:
     """That project, or all."""
-    return [operator.open(id) for id in ([project_id] if project_id else [p.id for p in operator.projects()])]
+    return [
+        operator.open(id)
+        for id in ([p.id for p in operator.projects()] if project_id is None else [project_id])
+    ]
 
 
 def options(*decorators: Decorator) -> Decorator:

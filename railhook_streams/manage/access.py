@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import cache
 from hashlib import sha256
 from hmac import compare_digest
 from typing import TypeVar
@@ -12,6 +13,7 @@ from railhook_streams.core.catalog import Catalog
 from railhook_streams.core.config import Project
 from railhook_streams.core.ids import derived_uuid
 from railhook_streams.core.topics import Topics
+from railhook_streams.http.sender import Sender
 from railhook_streams.kafka.provision import ensure_topics
 from railhook_streams.manage.change import Change
 from railhook_streams.manage.errors import Forbidden, NotFound, Unauthorized
@@ -38,6 +40,8 @@ class Manager:
     vault: Vault
     writer: Writer
     store: ConfigStore
+    sender: Callable[[], Sender]
+    """For test requests. It is made on first use, since loading the trusted certificates is slow."""
 
     @property
     def operator(self) -> "Operator":
@@ -68,7 +72,14 @@ async def open_manager(settings: Settings) -> AsyncIterator[Manager]:
         store = ConfigStore(settings, writer, vault)
         stack.push_async_callback(store.close)
         await store.load()
-        yield Manager(settings, Topics.under(settings.topic_prefix), vault, writer, store)
+
+        @cache
+        def sender() -> Sender:
+            made = Sender(settings)
+            stack.push_async_callback(made.close)
+            return made
+
+        yield Manager(settings, Topics.under(settings.topic_prefix), vault, writer, store, sender)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from railhook_streams.core.ids import derived_uuid
 from railhook_streams.core.records import iso_time
 from railhook_streams.manage.access import Scope
 from railhook_streams.manage.errors import Invalid
-from railhook_streams.manage.fields import View, matching
+from railhook_streams.manage.fields import Id, View, matching
 from railhook_streams.manage.writer import Outgoing
 from railhook_streams.producer import EventOptions, event_records
 
@@ -30,7 +30,7 @@ class NewEvent(msgspec.Struct, kw_only=True, rename="camel"):
     ordering_key: Label = None
     version: Integer | None = None
     idempotency_key: Label = None
-    project_id: str | None = None
+    project_id: Id | None = None
     sequence: Integer | None = None
 
 

@@ -20,6 +20,7 @@ from railhook_streams.manage.errors import Conflict, Invalid, NotFound
 from railhook_streams.manage.fields import Fields, Id, View, iso_ms, matching, tidy
 from railhook_streams.vault import Vault, VaultLocked
 
+MAX_SUBSCRIPTIONS_PER_ENDPOINT = 1000
 MAX_RETRY_DELAYS = 100
 MAX_RETRY_DELAY_S = 30 * 86_400
 
@@ -131,7 +132,7 @@ async def update(scope: Scope, subscription_id: str, fields: SubscriptionUpdate)
     def plan(change: Change) -> Subscription:
         old = find(scope, subscription_id)
         new = change.revise(old, **stored_values(change, fields, old.custom_headers))
-        _refuse_repeat(new, change.catalog.subscriptions_of(endpoints.find(scope, new.endpoint_id).id))
+        _check_room(new, change.catalog.subscriptions_of(endpoints.find(scope, new.endpoint_id).id))
         return new
 
     return view(scope.manager.vault, await scope.change(plan))
@@ -151,7 +152,7 @@ def plan_create(
         # The oldest match wins, so no two may be of one age.
         created_at=max([change.now_ms, *(sibling.created_at + 1 for sibling in siblings)]),
     )
-    _refuse_repeat(subscription, siblings)
+    _check_room(subscription, siblings)
     return change.put(subscription)
 
 
@@ -176,9 +177,15 @@ def checked_values(fields: SubscriptionUpdate) -> dict[str, Any]:
     return values
 
 
-def _refuse_repeat(subscription: Subscription, siblings: Sequence[Subscription]) -> None:
-    for other in siblings:
-        if other.event_type == subscription.event_type and other.id != subscription.id:
+def _check_room(subscription: Subscription, siblings: Sequence[Subscription]) -> None:
+    others = [sibling for sibling in siblings if sibling.id != subscription.id]
+    if len(others) >= MAX_SUBSCRIPTIONS_PER_ENDPOINT:
+        raise Conflict(
+            f"The endpoint {subscription.endpoint_id!r} has {len(others)} subscriptions, which is the limit. "
+            "Cover several types with * or **."
+        )
+    for other in others:
+        if other.event_type == subscription.event_type:
             raise Conflict(
                 f"The endpoint {other.endpoint_id!r} already subscribes to {other.event_type}, as {other.id}."
             )

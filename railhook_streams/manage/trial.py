@@ -7,7 +7,6 @@ import msgspec
 
 from railhook_streams.core.exchange import Answered, Request
 from railhook_streams.core.records import iso_time
-from railhook_streams.http.sender import Sender
 from railhook_streams.manage import endpoints
 from railhook_streams.manage.access import Scope
 from railhook_streams.manage.fields import View
@@ -27,12 +26,9 @@ class TrialResult(View, kw_only=True):
 
 async def send_test(scope: Scope, endpoint_id: str) -> TrialResult:
     request = _request(scope, endpoint_id)
-    sender = Sender(scope.manager.settings)
+    sender = scope.manager.sender()
     began = time.monotonic()
-    try:
-        reply = await sender.send(request)
-    finally:
-        await sender.close()
+    reply = await sender.send(request)
     latency_ms = round((time.monotonic() - began) * 1000)
     if not isinstance(reply, Answered):
         message = "The endpoint was not reached."

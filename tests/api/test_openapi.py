@@ -13,7 +13,7 @@ from tests.support.api import Client
 EXAMPLES_PER_OPERATION = int(os.environ.get("FUZZ_EXAMPLES", 8))
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,"
-    "response_schema_conformance,unsupported_method"
+    "response_schema_conformance,negative_data_rejection,unsupported_method"
 )
 
 

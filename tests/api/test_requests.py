@@ -52,6 +52,7 @@ def subscribed(site):
         ("subscriptions", "batchSize", 1001, "<= 1000"),
         ("subscriptions", "transformationId", "t", "unsupported"),
         ("/events", "type", "order paid", "dot-separated"),
+        ("/events", "projectId", "", "letter or digit"),
         ("/events", "sequence", 1, "project"),
         ("/events", "version", 1.5, "int"),
         ("/events", "orderingKey", "k" * 513, "512"),

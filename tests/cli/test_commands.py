@@ -65,6 +65,8 @@ def test_users_text_cannot_steer_the_terminal(run):
         (["endpoints", "create", UNDIALLED_URL, "--description", "\udcff"], "description"),
         (["endpoints", "list", "--project", "nobody"], "no project 'nobody'"),
         (["subscriptions", "create", "nobody", "a"], "no endpoint 'nobody'"),
+        (["send", "a", "{}", "--endpoint", ""], "id of an endpoint"),
+        (["endpoints", "create", UNDIALLED_URL, "--project", ""], "no project ''"),
         (["secrets", "reencrypt"], "WEBHOOK_ENCRYPTION_KEY is not set"),
     ],
 )

@@ -159,6 +159,8 @@ SHOP, SUBSCRIPTION = "projects[0].endpoints[0].", "projects[0].endpoints[0].subs
         ("    name: No\n", "    name: No\n    name: Yes\n", ":5: name is given twice"),
         ("- id: NAME-shop\n        url", "- url", f":6: {SHOP}id: Is required"),
         ("  - id: NAME\n", "    id: NAME\n", ":2: projects: Must be a list"),
+        ("    name: No", "\tname: No", "Indent with spaces"),
+        ("id: NAME\n", "id:\xa0NAME\n", "Line 3 has a no-break space"),
         (YAML, "# nothing\n", "must have `projects`"),
     ],
 )

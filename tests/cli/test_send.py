@@ -6,7 +6,7 @@ import pytest
 from railhook_streams.core.events import read_event
 
 DATA = '{"z":1, "a":1152921506151679042123,"d":1.10,"e":1e400,"s":"é\u2028"}'
-LINES = f'{{"id":1,"type":"a","data":{DATA},"sequence":1}}\n{{"id":2,"type":"b","data":null,"other":1}}\n'
+LINES = f'{{"id":1,"type":"a","data":{DATA},"sequence":1.0}}\n{{"id":2,"type":"b","data":null,"other":1}}\n'
 
 
 @pytest.fixture
@@ -64,6 +64,9 @@ def test_nothing_is_sent_from_a_file_with_bad_lines_and_each_is_named(run, to, s
         b'{"type":"a","data":"\xe9"}': "UTF-8",
         b'{"type":"a","data":1,"specversion":"1.0"}': "CloudEvent",
         b'{"type":"a","data":' + b"[" * 100_000: "nested",
+        b'[{"type":"a","data":1}]': "array",
+        b'{"type":"a","data":{"n": NaN}}': "NaN",
+        b'{"type":"a","data":1}\r{"type":"a","data":2}': "CR alone",
         b"{": "one whole JSON object",
     }
     (tmp_path / "events.jsonl").write_bytes(LINES.encode() + b"\n".join(bad))

@@ -103,6 +103,15 @@ async def test_a_deleted_project_takes_its_keys_and_endpoints_with_it(manager):
         await projects.delete(manager.operator, "default")
 
 
+async def test_an_endpoint_has_only_so_many_subscriptions(manager, monkeypatch):
+    monkeypatch.setattr(subscriptions, "MAX_SUBSCRIPTIONS_PER_ENDPOINT", 1)
+    scope = await new_scope(manager)
+    id = await add(scope)
+    await subscriptions.create(scope, NewSubscription(endpoint_id=id, event_type="a"))
+    with pytest.raises(Conflict, match="limit"):
+        await subscriptions.create(scope, NewSubscription(endpoint_id=id, event_type="b"))
+
+
 async def test_a_410_shows_as_disabled_until_someone_enables_the_endpoint(manager):
     scope = await new_scope(manager)
     id = await add(scope)

@@ -11,6 +11,7 @@ from railhook_streams.errors import RailhookError
 MAX_FILE_BYTES = 16 * 1024 * 1024
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_HINTS = {"alias": " A value that starts with * needs quotes, as in '**'.", "\\t": " Indent with spaces."}
 
 
 class Lined(dict[str, Any]):
@@ -53,26 +54,36 @@ def read_document(path: Path) -> object:
     suffix = path.suffix.lower()
     if suffix not in (".yaml", ".yml", ".toml"):
         raise RailhookError(f"{path}: the name must end in .yaml, .yml or .toml.")
+    text = _read_text(path)
+    try:
+        return tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
+    except RecursionError:
+        problem = " it is nested too deeply."
+    except yaml.MarkedYAMLError as error:
+        problem = _yaml_problem(error)
+    except (ValueError, yaml.YAMLError) as error:
+        problem = f" {' '.join(str(error).split())}."
+    before, pasted, _ = text.partition("\N{NO-BREAK SPACE}")
+    if pasted:
+        line = before.count("\n") + 1
+        problem += f" Line {line} has a no-break space: type a plain one."
+    raise RailhookError(f"{path}:{problem}")
+
+
+def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RailhookError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes. Split it by project.")
-        text = path.read_text(encoding="utf-8-sig")
-        return tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise RailhookError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise RailhookError(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8.") from None
-    except RecursionError:
-        raise RailhookError(f"{path}: it is nested too deeply.") from None
-    except yaml.MarkedYAMLError as error:
-        raise RailhookError(f"{path}:{_yaml_problem(error)}") from None
-    except (ValueError, yaml.YAMLError) as error:
-        raise RailhookError(f"{path}: {' '.join(str(error).split())}.") from None
 
 
 def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
     # Its own text quotes the line, which may hold a secret.
     problem = ", ".join(filter(None, (error.context, error.problem)))
-    hint = " A value that starts with * needs quotes, as in '**'." if "alias" in problem else ""
+    hint = "".join(hint for sign, hint in _HINTS.items() if sign in problem)
     return f"{error.problem_mark.line + 1 if error.problem_mark else 1}: {problem}.{hint}"
