@@ -9,11 +9,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 
 import aiokafka
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, ProducerFenced
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
@@ -49,11 +48,13 @@ class Stalls:
         names = *topics.inputs, topics.changelog, topics.dlq, topics.outcomes
         while True:
             await asyncio.sleep(LOOK_INTERVAL_S)
-            with suppress(KafkaUnavailable, KafkaException, KafkaError, TimeoutError):  # Look again later.
+            try:
                 partitions = [(name, partition) for name in names for partition in owned()]
                 blocked = await self._thread.call(partial(blocked_offsets, self._admin, partitions))
                 if stalled := self._newly_stalled(blocked, time.monotonic()):
                     await self._free(stalled)
+            except (KafkaUnavailable, KafkaException, KafkaError, TimeoutError):
+                self._since = {}  # An outage is no stall, and a failed repair is not repeated at once.
 
     def _newly_stalled(self, blocked: Offsets, now: float) -> Offsets:
         self._since = {place: self._since.get(place, now) for place in blocked.items()}
@@ -75,7 +76,11 @@ class Stalls:
             )
         layout = await self._thread.call(partial(read_layout, self._admin, self._settings))
         for number in range(layout.partitions):
-            await write_markers(self._settings, transactional_id(self._settings, number), stalled)
+            write = partial(write_markers, self._settings, transactional_id(self._settings, number), stalled)
+            try:
+                await write()
+            except ProducerFenced:  # By a worker that this has made restore.
+                await write()
         self._tried |= stalled
 
 

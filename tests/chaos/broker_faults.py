@@ -1,0 +1,67 @@
+"""What can happen to Kafka. No worker is restarted unless it says so: each must resume by itself."""
+
+import time
+
+from tests.chaos import logs
+from tests.chaos.trial import PARTITIONS
+
+LONG_OUTAGE_S = 20
+"""Past every deadline of a commit, and past the session timeout."""
+MAX_OUTAGE_CPU_SHARE = 0.2
+MAX_OUTAGE_LOG_BYTES_PER_S = 1000
+
+
+def broker_restarts(trial):
+    """The only broker stops 20 times, by SIGTERM and by kill -9; the last time for long."""
+    trial.start(2)
+    broker, rounds = trial.kafka, trial.times(20, 2)
+    for round in rounds:
+        with trial.pause():
+            broker.kill() if round % 2 else broker.stop()
+            if trial.full and round == rounds[-1]:
+                _expect_a_quiet_wait(trial, trial.workers[0])
+            broker.start()
+
+
+def lost_markers(trial):
+    """A lone broker loses commit markers in four topics, and the workers that wrote them are gone."""
+    trial.start(2)
+    broker, topics = trial.kafka, trial.stack.topics
+    damaged = topics.changelog, topics.outcomes, topics.dlq, topics.retry
+    trial.traffic.burst(2000)
+    trial.wait_flowing()
+    with trial.pause():
+        trial.stop(*trial.workers)
+        broker.stop()
+        for topic in damaged:
+            lost = [logs.lose_last_marker(broker, topic, partition) for partition in range(PARTITIONS)]
+            assert any(lost), topic
+        broker.start()
+        worker = trial.join()
+    assert f"{topics.changelog}[" in worker.log and "has stalled at offset" in worker.log
+    trial.wait(lambda: not any(logs.transaction_stays_open(trial.stack, t) for t in damaged), "the markers")
+
+
+def three_brokers(trial):
+    """Three brokers with replication 3. Each in turn is killed, and stays away until deliveries flow."""
+    trial.start(2)
+    for broker in trial.kafka.brokers:
+        with trial.pause():
+            broker.kill()
+        broker.start()
+        trial.wait(lambda: _all_in_sync(trial.stack), "the replicas to catch up")
+
+
+def _all_in_sync(stack):
+    topics = stack.admin.list_topics(timeout=30).topics.values()
+    return all(len(partition.isrs) == 3 for topic in topics for partition in topic.partitions.values())
+
+
+def _expect_a_quiet_wait(trial, worker):
+    cpu_s, log_bytes = worker.metric("process_cpu_seconds_total"), len(worker.log)
+    time.sleep(LONG_OUTAGE_S)
+    cpu_share = (worker.metric("process_cpu_seconds_total") - cpu_s) / LONG_OUTAGE_S
+    log_rate = (len(worker.log) - log_bytes) / LONG_OUTAGE_S
+    trial.expect(cpu_share < MAX_OUTAGE_CPU_SHARE, f"{cpu_share:.0%} of a core while the broker was away")
+    trial.expect(log_rate < MAX_OUTAGE_LOG_BYTES_PER_S, f"{log_rate:.0f} bytes of log a second")
+    assert not worker.ready

@@ -1,0 +1,183 @@
+"""What can happen to a worker, its disk and its input. Each takes a `Trial`, which is judged afterwards."""
+
+import json
+import random
+import shutil
+import time
+from collections import Counter
+
+from tests.chaos import logs
+from tests.support import Answer
+
+
+def kill(trial):
+    """kill -9 of one of two workers, which later returns with its disk."""
+    trial.start(2)
+    for _ in trial.times(2):
+        victim = trial.workers[0]
+        trial.traffic.burst(500)
+        with trial.pause(within_session=True):
+            trial.kill(victim)
+        trial.join(victim.datadir)
+        trial.wait_balanced()
+
+
+def wiped_disk(trial):
+    """kill -9 of the only worker, in the middle of a backlog, and a deleted data directory."""
+    [worker] = trial.start()
+    _build_backlog(trial, worker)
+    with trial.pause(within_session=True):
+        trial.kill(worker)
+        trial.traffic.delay_s = 0
+        shutil.rmtree(worker.datadir)
+        trial.join(worker.datadir)
+
+
+def stale_disk(trial):
+    """A worker comes back with a copy of its disk, on which finished deliveries still wait."""
+    old_disk, _ = _outdate_a_disk(trial)
+    with trial.pause():
+        trial.stop(trial.workers[0])
+        worker = trial.join(old_disk)
+    assert "Rebuilding" not in worker.log
+
+
+def expired_tombstones(trial):
+    """The same, once compaction has removed every trace of those deliveries."""
+    old_disk, waiting = _outdate_a_disk(trial)
+    logs.configure_changelog(trial.stack, logs.EAGER_COMPACTION)
+    trial.wait(lambda: waiting.isdisjoint(logs.stored_deliveries(trial.stack)), "the tombstones to go")
+    logs.configure_changelog(trial.stack, logs.NO_COMPACTION)
+    with trial.pause():
+        trial.stop(trial.workers[0])
+        worker = trial.join(old_disk)
+    assert "Rebuilding" in worker.log
+
+
+def compacted_changelog(trial):
+    """A backlog is restored to an empty disk from a changelog that has lost half of its records."""
+    logs.configure_changelog(trial.stack, logs.EAGER_COMPACTION | {"delete.retention.ms": 3_600_000})
+    [worker] = trial.start()
+    _build_backlog(trial, worker)
+    trial.wait(lambda: logs.changelog_share_left(trial.stack) < 0.5, "compaction")
+    with trial.pause():
+        trial.stop(worker)
+        trial.traffic.delay_s = 0
+        trial.join()
+
+
+def churn(trial):
+    """Workers join and leave 20 times, every fourth time while the others are restoring."""
+    trial.start()
+    spare_disks = []
+
+    def change():
+        if len(trial.workers) == 1 or (len(trial.workers) == 2 and random.random() < 0.5):
+            joiner = trial.join(spare_disks.pop() if spare_disks else None)
+            trial.wait(lambda: "Restoring" in joiner.log, "the worker to join")
+        else:
+            leaver = random.choice(trial.workers)
+            trial.stop(leaver)
+            spare_disks.append(leaver.datadir)
+
+    for _ in trial.times(5):
+        for _ in range(2):
+            with trial.pause():
+                change()
+        with trial.pause(), logs.restores_held_up(trial.stack):
+            change()
+            trial.wait(lambda: not any(worker.ready for worker in trial.workers), "all to be restoring")
+            change()
+
+
+def freeze(trial):
+    """SIGSTOP past the session timeout, inside a transaction and anywhere; then a restore from nothing."""
+    trial.start(2)
+    for round in trial.times(2):
+        victim = trial.workers[round]
+        victim.freeze()
+        frozen_at = time.time()
+        while round == 0 and not logs.transaction_stays_open(trial.stack, trial.stack.topics.changelog):
+            victim.thaw()
+            trial.wait_flowing()
+            victim.freeze()
+            frozen_at = time.time()
+        trial.recover(frozen_at, within_session=True)
+        trial.thaw(victim)
+        trial.wait_balanced()
+        trial.wait_flowing()
+    trial.stop(*trial.workers)
+    trial.start()
+
+
+def aborted_input(trial):
+    """Aborted transactions among the events, one of them 40 MB between two committed events."""
+    trial.start()
+    stack = trial.stack
+    for megabytes in (0, 40, 0):
+        with trial.pause():
+            trial.traffic.burst(100)
+            stack.flush()
+            with logs.aborted_transaction(stack) as producer:
+                for number in range(max(megabytes * 10, 5)):
+                    data = "x" * 100_000 if megabytes else {}
+                    event = {"id": f"aborted-{number}", "type": "order.paid", "data": data}
+                    producer.produce(stack.topics.events, json.dumps(event), "plain-0")
+    assert not stack.outcomes(eventId="aborted-0")
+
+
+def sigterm(trial):
+    """SIGTERM with requests in flight. Only the one that outlasts the grace is repeated."""
+    worker = trial.join(RAILHOOK_SHUTDOWN_GRACE_SECONDS=5)
+    trial.wait_flowing()
+    usual, hung = trial.receiver.behaviour, []
+
+    def hang_once(request):
+        hung.append((request.delivery_id, request.attempt))
+        return Answer(hang=True)
+
+    trial.receiver.on("/plain-0", hang_once, usual)
+    _build_backlog(trial, worker)
+    trial.wait(lambda: hung, "a request to hang")
+    with trial.pause():
+        trial.stop(worker)
+        trial.traffic.delay_s = 0
+        trial.join()
+    assert _repeated(trial) == hung
+
+
+def rolling_restart(trial):
+    """Each of three workers in turn gets SIGTERM, and starts again with its disk."""
+    workers = trial.start(3)
+    trial.traffic.delay_s = 0.05
+    for worker in workers:
+        with trial.pause():
+            trial.stop(worker)
+            trial.join(worker.datadir)
+            trial.wait_balanced()
+    trial.expect(not _repeated(trial), "a request was repeated")
+
+
+def _repeated(trial):
+    requests = Counter((request.delivery_id, request.attempt) for request in trial.receiver.seen())
+    return [request for request, times in requests.items() if times > 1]
+
+
+def _build_backlog(trial, worker):
+    trial.traffic.delay_s = 0.3
+    trial.traffic.burst(1000)
+    trial.wait(lambda: worker.metric("webhook_ordering_buffer_size") > 300, "a backlog")
+
+
+def _outdate_a_disk(trial):
+    """Returns a copy of a disk, and the deliveries that waited on it and have since finished."""
+    [worker] = trial.start()
+    _build_backlog(trial, worker)
+    trial.stop(worker)
+    waiting = {row for row, value in logs.stored_deliveries(trial.stack).items() if value}
+    assert waiting
+    copy = shutil.copytree(worker.datadir, trial.stack.path("old-disk"))
+    trial.traffic.delay_s = 0
+    trial.join(worker.datadir)
+    trial.wait(lambda: not any(map(logs.stored_deliveries(trial.stack).get, waiting)), "the backlog to go")
+    return copy, waiting
