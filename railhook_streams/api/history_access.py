@@ -19,6 +19,7 @@ from railhook_streams.history import BEHIND_HEADER
 from railhook_streams.history.answers import Answers
 from railhook_streams.history.rows import NO_PROJECT
 from railhook_streams.history.service import History, open_history
+from railhook_streams.history.workers import Workers
 from railhook_streams.manage.access import Scope
 from railhook_streams.manage.errors import NotFound
 from railhook_streams.manage.fields import iso_ms
@@ -39,6 +40,7 @@ class _Turns(NamedTuple):
 
 
 HISTORY = web.AppKey("history", History)
+WORKERS = web.AppKey("workers", Workers)
 _TURNS = web.AppKey("history_turns", _Turns)
 _ASKED = web.RequestKey("asked_history", bool)
 
@@ -51,6 +53,7 @@ T = TypeVar("T")
 async def following(app: web.Application, settings: Settings, datadir: Path) -> AsyncIterator[None]:
     stack = ExitStack()
     app[HISTORY] = stack.enter_context(open_history(settings, datadir))
+    app[WORKERS] = Workers(settings)
     app[_TURNS] = _Turns(defaultdict(asyncio.Lock), asyncio.Semaphore(MAX_BULK_JOBS), asyncio.Lock())
     try:
         yield

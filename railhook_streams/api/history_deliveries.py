@@ -3,6 +3,7 @@
 import asyncio
 from typing import Literal
 
+import msgspec
 from aiohttp import web
 
 from railhook_streams.api.history_access import (
@@ -15,6 +16,7 @@ from railhook_streams.api.history_access import (
 )
 from railhook_streams.api.pages import Page, PageQuery
 from railhook_streams.api.routing import Routes
+from railhook_streams.core.records import SCHEMA, DeadLetter, Retry
 from railhook_streams.history import redrive
 from railhook_streams.history.dates import When, read_range
 from railhook_streams.history.payloads import event_payload, original_event
@@ -24,6 +26,7 @@ from railhook_streams.history.table import DELIVERIES, Selection
 from railhook_streams.history.views import AttemptView, DeliveryView, Payload, Trace, TracedDelivery
 from railhook_streams.manage.access import Caller, Scope
 from railhook_streams.manage.errors import Conflict, NotFound
+from railhook_streams.manage.writer import Outgoing
 
 ONE = "/deliveries/{deliveryId}"
 
@@ -53,10 +56,13 @@ async def list_deliveries(scope: Scope, request: web.Request, query: DeliveryFil
 @routes.route("GET", "/projects/{projectId}/events/{eventId}")
 async def trace_event(scope: Scope, request: web.Request, event_id: str) -> Trace:
     """Say where an event is, for each endpoint"""
-    trace = await ask(request, lambda a: a.trace(projects_of(scope), event_id))
-    if not (trace.deliveries or trace.dead_letters):
-        raise not_found(request, f"event {event_id!r} in the project {scope.id!r}")
-    return trace
+    return await _trace(request, projects_of(scope), event_id)
+
+
+@routes.route("GET", "/events/{eventId}")
+async def trace_event_anywhere(caller: Caller, request: web.Request, event_id: str) -> Trace:
+    """Say where an event is, in every project that the key opens"""
+    return await _trace(request, None if caller.project_id is None else [caller.project_id], event_id)
 
 
 @routes.route("GET", ONE)
@@ -100,7 +106,8 @@ async def redrive_delivery(caller: Caller, request: web.Request, delivery_id: st
     settings = caller.manager.settings
     plan = await ask(request, lambda a: redrive.plan_for(a.db, delivery))
     if plan is None:
-        return await asyncio.to_thread(redrive.resend, settings, delivery)
+        await _order(caller, delivery, await asyncio.to_thread(redrive.letter_for, settings, delivery))
+        return Redriven(redriven=1)
     done = await asyncio.to_thread(redrive.redrive, settings, plan)
     await settle(request)
     return done
@@ -118,6 +125,13 @@ async def abandon(caller: Caller, request: web.Request, delivery_id: str) -> Non
     await _steer(caller, request, delivery_id, "abandon")
 
 
+async def _trace(request: web.Request, projects: list[str] | None, event_id: str) -> Trace:
+    trace = await ask(request, lambda a: a.trace(projects, event_id))
+    if not (trace.deliveries or trace.dead_letters):
+        raise not_found(request, f"event {event_id!r}")
+    return trace
+
+
 async def _steer(
     caller: Caller, request: web.Request, delivery_id: str, kind: Literal["retry_now", "abandon"]
 ) -> None:
@@ -125,7 +139,16 @@ async def _steer(
     delivery = await _find(caller, request, delivery_id)
     if delivery.status != PENDING:
         raise Conflict(f"The delivery is {delivery.status}, not PENDING. To send it again, redrive it.")
-    await asyncio.to_thread(redrive.steer, caller.manager.settings, delivery, kind)
+    await _order(
+        caller,
+        delivery,
+        Retry(schema=SCHEMA, kind=kind, endpoint_id=delivery.endpoint, delivery_id=delivery.id),
+    )
+
+
+async def _order(caller: Caller, delivery: Delivery, order: Retry | DeadLetter) -> None:
+    record = Outgoing(delivery.endpoint.encode(), msgspec.json.encode(order))
+    await caller.manager.writer.write(caller.manager.topics.retry, [record])
 
 
 async def _find(caller: Caller, request: web.Request, delivery_id: str) -> Delivery:

@@ -104,7 +104,7 @@ async def get_dead_payload(scope: Scope, request: web.Request, delivery_id: str)
     letter = await _find(scope, request, delivery_id)
     spots = await ask(request, lambda a: redrive.spots_of(a.db, letter))
     found = await asyncio.to_thread(lambda: list(redrive.read_spots(scope.manager.settings, spots[:1])))
-    for _, record in found:
+    for record in found:
         if payload := letter_payload(record):
             return payload
     raise NotFound(f"The dead letter {delivery_id!r} has no body.")

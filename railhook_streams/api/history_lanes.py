@@ -1,18 +1,19 @@
 """The routes that say whether all is well, and where it is not."""
 
+import asyncio
 import time
 from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta
 
-from railhook_streams.api.history_access import HISTORY, Label, ask, complete_to, projects_of
+from railhook_streams.api.history_access import HISTORY, WORKERS, Label, ask, complete_to, projects_of
 from railhook_streams.api.pages import Page, PageQuery, Query
 from railhook_streams.api.routing import Routes
 from railhook_streams.history.rows import BLOCKED, FLOWING
 from railhook_streams.history.table import Selection
-from railhook_streams.history.views import LaneView, Overview
-from railhook_streams.manage.access import Scope
+from railhook_streams.history.views import Attention, LaneView, Overview
+from railhook_streams.manage.access import Caller, Scope
 from railhook_streams.manage.fields import View
 
 routes = Routes("Health")
@@ -28,11 +29,15 @@ class Window(Query):
 
 
 class HistoryStatus(View, kw_only=True):
-    """`completeTo` is null until history has first caught up. Only the operator is told of `trouble`."""
+    """`completeTo` is null until history has first caught up, and `anyWorker` if Kafka will not say.
+
+    Only the operator is told of `trouble`.
+    """
 
     behind: bool
     complete_to: str | None
     trouble: str | None
+    any_worker: bool | None
 
 
 @routes.route("GET", "/projects/{projectId}/lanes")
@@ -54,7 +59,17 @@ async def get_overview(scope: Scope, request: web.Request, query: Window) -> Ove
 
 @routes.route("GET", "/projects/{projectId}/history")
 async def get_history_status(scope: Scope, request: web.Request) -> HistoryStatus:
-    """Say whether history is behind Kafka"""
-    history = request.app[HISTORY]
-    trouble = history.follower.trouble if scope.caller.project_id is None else None
-    return HistoryStatus(behind=history.follower.behind, complete_to=complete_to(history), trouble=trouble)
+    """Say whether history is behind Kafka, and whether any worker runs"""
+    history, workers = request.app[HISTORY], await asyncio.to_thread(request.app[WORKERS].count)
+    return HistoryStatus(
+        behind=history.follower.behind,
+        complete_to=complete_to(history),
+        trouble=history.follower.trouble if scope.caller.project_id is None else None,
+        any_worker=None if workers is None else workers > 0,
+    )
+
+
+@routes.route("GET", "/attention")
+async def list_projects_in_trouble(caller: Caller, request: web.Request) -> list[Attention]:
+    """List the key's projects that have a blocked lane or a dead letter, the worst first"""
+    return await ask(request, lambda a: a.attention(caller.may_open))

@@ -3,8 +3,9 @@
 import click
 
 from railhook_streams.cli.output import json_option, note, print_json, print_table
-from railhook_streams.cli.remote import Api, limit_option, project_option
+from railhook_streams.cli.remote import Api, limit_option, note_if_cut
 from railhook_streams.cli.story import Json, marks, print_story
+from railhook_streams.core.config import DEFAULT_PROJECT
 
 _id_argument = click.argument("delivery_id")
 
@@ -34,7 +35,7 @@ def deliveries() -> None:
     "--from", "--since", "start", metavar="TIME", help="Such as '2h ago' or '2026-03-04 15:30' (UTC)."
 )
 @click.option("--to", "--until", "end", metavar="TIME")
-@project_option
+@click.option("--project", metavar="ID", help="By default the key's own, else `default`.")
 @limit_option
 @json_option
 def list_(project: str | None, limit: int, as_json: bool, **given: str | None) -> None:
@@ -52,7 +53,8 @@ def list_(project: str | None, limit: int, as_json: bool, **given: str | None) -
         "fromDate": given["start"],
         "toDate": given["end"],
     }
-    found = api.first(limit, "deliveries", "projects", api.project(project), **query)
+    found, total = api.first(limit, "deliveries", "projects", project or _own_project(api), **query)
+    note_if_cut(limit, total)
     if as_json:
         print_json(found)
         return
@@ -102,6 +104,11 @@ def abandon(delivery_id: str) -> None:
     """
     Api().call("POST", "deliveries", delivery_id, "abandon")
     note(f"Abandoned. To send it after all: railhook-streams dlq retry {delivery_id}")
+
+
+def _own_project(api: Api) -> str:
+    projects = api.call("GET", "projects")
+    return str(projects[0]["id"]) if len(projects) == 1 else DEFAULT_PROJECT
 
 
 def _row(delivery: Json) -> list[object]:

@@ -105,8 +105,8 @@ def show(delivery_id: str, as_json: bool) -> None:
         letter = _find(answers, delivery_id)
         view, spots = answers.letter(letter), redrive.spots_of(answers.db, letter)
     if not as_json:
-        print_fields({name: value for name, value in msgspec.to_builtins(view).items() if value is not None})
-    for _, record in redrive.read_spots(settings, spots):
+        print_fields({name: value for name, value in msgspec.to_builtins(view).items() if value})
+    for record in redrive.read_spots(settings, spots):
         if as_json:
             click.echo(record.value)
         elif payload := letter_payload(record):

@@ -3,7 +3,7 @@
 import click
 
 from railhook_streams.cli.output import json_option, print_json, print_table
-from railhook_streams.cli.remote import Api, limit_option, project_option
+from railhook_streams.cli.remote import Api, limit_option, note_if_cut, project_option
 from railhook_streams.cli.story import Json, marks, waiting
 
 
@@ -24,13 +24,22 @@ def lanes(blocked: bool, endpoint: str | None, project: str | None, limit: int, 
       railhook-streams lanes --endpoint shop
     """
     api = Api()
+    projects = [project] if project else _projects(api, blocked)
     query = {"blocked": "true" if blocked else None, "endpointId": endpoint}
-    found = api.first(limit, "projects", api.project(project), "lanes", **query)
+    pages = [api.first(limit, "projects", each, "lanes", **query) for each in projects]
+    found = sorted((lane for items, _ in pages for lane in items), key=lambda lane: lane["since"])[:limit]
+    note_if_cut(limit, sum(total for _, total in pages))
     if as_json:
         print_json(found)
         return
-    headings = "ENDPOINT", "KEY", "SINCE", "DEPTH", "HEAD EVENT", "HEAD DELIVERY", "WHY"
+    headings = "PROJECT", "ENDPOINT", "KEY", "SINCE", "DEPTH", "HEAD EVENT", "HEAD DELIVERY", "WHY"
     print_table(headings, map(_row, found), "No lane is blocked." if blocked else "Nothing waits in a lane.")
+
+
+def _projects(api: Api, blocked: bool) -> list[str]:
+    if blocked:
+        return [found["projectId"] for found in api.call("GET", "attention") if found["blockedLanes"]]
+    return [project["id"] for project in api.call("GET", "projects")]
 
 
 def _row(lane: Json) -> list[object]:
@@ -38,5 +47,5 @@ def _row(lane: Json) -> list[object]:
     why = [waiting(wait), f"({marks(head)})" if head and marks(head) else None]
     if lane["lastError"] and wait["reason"] != "retry":
         why.append(f"Last error: {lane['lastError']}")
-    place = [lane[field] for field in ("endpointId", "orderingKey", "since", "depth")]
+    place = [lane[field] for field in ("projectId", "endpointId", "orderingKey", "since", "depth")]
     return [*place, head.get("eventId"), head.get("id"), " ".join(filter(None, why))]

@@ -10,7 +10,6 @@ import msgspec
 from yarl import URL
 
 from railhook_streams.cli.output import note
-from railhook_streams.core.config import DEFAULT_PROJECT
 from railhook_streams.errors import RailhookError
 from railhook_streams.history import BEHIND_HEADER
 from railhook_streams.settings import Settings
@@ -18,7 +17,7 @@ from railhook_streams.settings import Settings
 TIMEOUT_S = 30
 PAGE_ITEMS = 100
 
-project_option = click.option("--project", metavar="ID", help="By default the key's own, else `default`.")
+project_option = click.option("--project", metavar="ID", help="By default, every project that the key opens.")
 limit_option = click.option(
     "--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="How many to show."
 )
@@ -31,12 +30,6 @@ class Api:
         key = next(iter(self._settings.api_keys), "")
         if not (key and key.isprintable()):
             raise RailhookError("Set RAILHOOK_API_KEY to the operator's key, or to a project's.")
-
-    def project(self, named: str | None) -> str:
-        if named:
-            return named
-        projects = self.call("GET", "projects")
-        return str(projects[0]["id"]) if len(projects) == 1 else DEFAULT_PROJECT
 
     def call(self, method: str, *segments: str, **query: object) -> Any:
         path = "/".join(quote(segment, safe="", errors="surrogateescape") for segment in segments)
@@ -54,8 +47,8 @@ class Api:
                 "Start one with `railhook-streams api`."
             ) from None
 
-    def first(self, limit: int, *segments: str, **query: object) -> list[Any]:
-        """The first items of a paged list. Says so if there are more."""
+    def first(self, limit: int, *segments: str, **query: object) -> tuple[list[Any], int]:
+        """The first items of a paged list, and how many it has."""
         items: list[Any] = []
         size = min(limit, PAGE_ITEMS)
         for number in range(-(-limit // size)):
@@ -63,8 +56,7 @@ class Api:
             items += page["content"]
             if page["last"]:
                 break
-        note_if_cut(limit, page["totalElements"])
-        return items[:limit]
+        return items[:limit], page["totalElements"]
 
     async def _exchange(self, method: str, url: URL) -> Any:
         headers = {"X-API-Key": self._settings.api_keys[0]}

@@ -57,6 +57,6 @@ async def replay(scope: Scope, dry_run: bool, yes: bool, as_json: bool, **given:
 
 def _sentence(e: Estimate) -> str:
     return (
-        f"From {e.from_date} to {e.to_date}: deliveries {e.estimated_deliveries:,}, "
-        f"endpoints {e.endpoints:,}, bytes {e.size_bytes:,}."
+        f"From {e.from_date} to {e.to_date}: {e.estimated_deliveries:,} deliveries "
+        f"to {e.endpoints:,} endpoint(s), {e.size_bytes:,} bytes."
     )

@@ -20,8 +20,7 @@ def trace(event_id: str, project: str | None, as_json: bool) -> None:
     Example:
       railhook-streams trace evt_1
     """
-    api = Api()
-    found = api.call("GET", "projects", api.project(project), "events", event_id)
+    found = Api().call("GET", *(("projects", project) if project else ()), "events", event_id)
     if as_json:
         print_json(found)
         return

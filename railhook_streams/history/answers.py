@@ -1,6 +1,6 @@
 """An operator's questions, answered from one snapshot and only for the projects given."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from sqlite3 import Connection
 
@@ -13,10 +13,11 @@ from railhook_streams.history import activity
 from railhook_streams.history.lanes import lane_view, trouble_of, wait_of
 from railhook_streams.history.rows import BLOCKED, PENDING, Delivery, Letter
 from railhook_streams.history.steps import last_response, steps_of
-from railhook_streams.history.table import DELIVERIES, LANES, LETTERS, Selection
+from railhook_streams.history.table import DELIVERIES, LANES, LETTERS, Selection, projects_in
 from railhook_streams.history.tallies import HOUR_MS
 from railhook_streams.history.views import (
     AttemptView,
+    Attention,
     DeliveryView,
     DlqStats,
     EndpointTrouble,
@@ -54,9 +55,11 @@ class Answers:
         steps = steps_of(self.db, delivery)
         return [attempt_view(delivery.id, index, step) for index, step in steps if step.kind == "attempt"]
 
-    def trace(self, projects: Sequence[str], event_id: str) -> Trace:
-        condition = f"event_id = ? AND +project IN ({','.join('?' * len(projects))}) ORDER BY row LIMIT ?"
-        values = event_id, *projects, MAX_TRACED_DELIVERIES
+    def trace(self, projects: Sequence[str] | None, event_id: str) -> Trace:
+        """None stands for every project."""
+        within = "" if projects is None else f"AND +project IN ({','.join('?' * len(projects))})"
+        condition = f"event_id = ? {within} ORDER BY row LIMIT ?"
+        values = event_id, *(projects or ()), MAX_TRACED_DELIVERIES
         deliveries = sorted(DELIVERIES.where(self.db, condition, *values), key=lambda d: (d.endpoint, d.at))
         return Trace(
             event_id=event_id,
@@ -105,6 +108,21 @@ class Answers:
             last7_days=LETTERS.count(self.db, week),
             by_reason=by_reason,
         )
+
+    def attention(self, may_open: Callable[[str], bool]) -> list[Attention]:
+        """The projects that have a blocked lane or a dead letter, the worst first."""
+        known = {*projects_in(self.db, LANES.name), *projects_in(self.db, LETTERS.name)}
+        found = [
+            Attention(
+                project_id=project,
+                blocked_lanes=LANES.count(self.db, Selection([project], [BLOCKED])),
+                dead_letters=LETTERS.count(self.db, self.unhidden(Selection([project]))),
+            )
+            for project in sorted(known)
+            if project in self.catalog.projects and may_open(project)
+        ]
+        troubled = (a for a in found if a.blocked_lanes or a.dead_letters)
+        return sorted(troubled, key=lambda a: (-a.blocked_lanes, -a.dead_letters))
 
     def overview(self, projects: Sequence[str], now_ms: int, hours: int) -> Overview:
         pending = Selection(projects, [PENDING])

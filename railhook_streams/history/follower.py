@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from railhook_streams.core.catalog import Catalog
 from railhook_streams.core.topics import Record
 from railhook_streams.errors import RailhookError
 from railhook_streams.history.database import is_damage
+from railhook_streams.history.receipts import Receipts
 from railhook_streams.history.store import Store
 from railhook_streams.kafka.clients import new_admin, new_reader, record_of
 from railhook_streams.kafka.offsets import Offsets, end_offsets, start_offsets
@@ -91,6 +91,7 @@ class Follower:
         starts = start_offsets(self._admin, partitions)
         positions = self._store.resume(layout.topic_ids, starts, end_offsets(self._admin, partitions))
         self.complete_to = None
+        self._store.receipts = Receipts(layout.topic_ids[self._store.topics.dlq])
         overrides = {"auto.offset.reset": "error", "fetch.wait.max.ms": 100}
         with (
             closing(ConfigReader(self._settings)) as config,
@@ -103,7 +104,7 @@ class Follower:
                 now = time.time()
                 if abs(now - marked_at) >= MARK_S or self._wanted_at > marked_at:
                     marked_at, ends = now, end_offsets(self._admin, partitions)
-                    self._erase(config.refresh())
+                    self._read_config(config)
                     mark = mark or _Mark(now, ends)
                 self._take_batch(reader, positions)
                 if now >= upkeep_at:
@@ -137,8 +138,11 @@ class Follower:
             positions.update(moved)
             self.records_read += len(records)
 
-    def _erase(self, catalog: Catalog) -> None:
-        for removal in catalog.removals.values():
+    def _read_config(self, config: ConfigReader) -> None:
+        changes = config.read_changes()
+        config.apply(changes)
+        self._store.receipts.read(changes)
+        for removal in config.catalog.removals.values():
             while removal.erased_at and not self._store.erase(removal.id, removal.erased_at):
                 if self._stopping.is_set():
                     return

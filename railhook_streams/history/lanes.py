@@ -21,6 +21,7 @@ def lane_view(db: Connection, catalog: Catalog, lane: Lane) -> LaneView:
     queued, held = (_members(db, lane.id, stage, WAITING_POSITIONS) for stage in (QUEUED, HELD))
     head = next(iter(queued + held), None)
     return LaneView(
+        project_id=lane.project,
         endpoint_id=lane.endpoint,
         ordering_key=lane.ordering_key,
         blocked=lane.status == BLOCKED,

@@ -6,9 +6,10 @@ from contextlib import closing
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from railhook_streams.core.topics import Headers, Record
+from railhook_streams.core.topics import Record
 from railhook_streams.errors import KafkaUnavailable
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_producer, new_reader, record_of
+from railhook_streams.manage.writer import Outgoing
 from railhook_streams.settings import Settings
 
 POLL_RECORDS = 100
@@ -40,10 +41,8 @@ def read_one(settings: Settings, topic: str, partition: int, offset: int) -> Rec
     return next(iter(list(read(settings, topic, partition, range(offset, offset + 1)))), None)
 
 
-def append(
-    settings: Settings, topic: str, records: Iterable[tuple[bytes | None, bytes | None, Headers]]
-) -> None:
-    """Takes keys, values and headers. Returns once Kafka has them all, in order for each key."""
+def append(settings: Settings, topic: str, records: Iterable[Outgoing]) -> None:
+    """Returns once Kafka has them all, in order for each key."""
     limits = {"message.timeout.ms": int(STALL_S * 1000), "queue.buffering.max.kbytes": MAX_QUEUED_KBYTES}
     producer = new_producer(settings, limits)
     errors: list[KafkaError] = []

@@ -1,20 +1,26 @@
-"""Asks the workers, through the retry topic, to send again, to retry now or to give up."""
+"""Asks the workers, through the retry topic, to send a delivery again."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 from sqlite3 import Connection
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from railhook_streams.core.records import SCHEMA, DeadEvent, DeadLetter, Retry, Source
+from railhook_streams.core.records import SCHEMA, DeadEvent, DeadLetter, Ranges, Source
 from railhook_streams.core.topics import Record, Topics
 from railhook_streams.history import log
 from railhook_streams.history.payloads import original_event
+from railhook_streams.history.receipts import receipts_for
 from railhook_streams.history.rows import RESENT, Delivery, Letter
 from railhook_streams.history.table import LETTERS, Selection
+from railhook_streams.kafka.clients import new_admin
+from railhook_streams.kafka.provision import read_layout
+from railhook_streams.kafka.registry import ConfigWriter
 from railhook_streams.manage.errors import Conflict
 from railhook_streams.manage.fields import View, iso_ms
+from railhook_streams.manage.writer import Outgoing
 from railhook_streams.settings import Settings
 
 MAX_REDRIVE_LETTERS = 1_000_000
@@ -82,31 +88,45 @@ def _matching(db: Connection, selections: list[Selection], ids: Collection[str] 
 
 
 def redrive(settings: Settings, plan: Plan, advance: Callable[[int], None] = lambda _: None) -> Redriven:
-    """Produces each letter, unchanged, to the retry topic."""
-    sent = 0
+    """Produces each letter, unchanged, to the retry topic, and then leaves receipts."""
+    topics, sent = Topics.under(settings.topic_prefix), 0
+    runs: defaultdict[int, Ranges] = defaultdict(list)
 
-    def lines() -> Iterator[tuple[bytes | None, bytes | None, tuple[()]]]:
+    def lines() -> Iterator[Outgoing]:
         nonlocal sent
-        for spot, record in read_spots(settings, plan.spots):
-            yield record.key, record.value, ()
+        for spot, record, follows_on in _scan(settings, plan.spots):
+            yield Outgoing(record.key, record.value)
+            first = runs[spot.partition].pop()[0] if follows_on else spot.offset
+            runs[spot.partition].append((first, spot.offset))
             sent += spot.opens_letter
             advance(spot.opens_letter)
 
-    log.append(settings, Topics.under(settings.topic_prefix).retry, lines())
+    if plan.spots:
+        topic_id = read_layout(new_admin(settings), settings).topic_ids[topics.dlq]
+        log.append(settings, topics.retry, lines())
+        ConfigWriter(settings).write(
+            r for number, run in runs.items() for r in receipts_for(topic_id, number, run)
+        )
     return msgspec.structs.replace(plan.counts, redriven=sent)
 
 
-def read_spots(settings: Settings, spots: list[Spot]) -> Iterator[tuple[Spot, Record]]:
+def read_spots(settings: Settings, spots: list[Spot]) -> Iterator[Record]:
+    return (record for _, record, _ in _scan(settings, spots))
+
+
+def _scan(settings: Settings, spots: list[Spot]) -> Iterator[tuple[Spot, Record, bool]]:
+    """Also says whether the record before each was wanted too."""
     topic = Topics.under(settings.topic_prefix).dlq
     for partition, some in groupby(spots, key=lambda spot: spot.partition):
-        wanted = {spot.offset: spot for spot in some}
+        wanted, spot = {spot.offset: spot for spot in some}, None
         for record in log.read(settings, topic, partition, range(min(wanted), max(wanted) + 1)):
-            if spot := wanted.get(record.offset):
-                yield spot, record
+            follows_on, spot = spot is not None, wanted.get(record.offset)
+            if spot is not None:
+                yield spot, record, follows_on
 
 
-def resend(settings: Settings, delivery: Delivery) -> Redriven:
-    """Redrives a delivery that has no dead letter, from its record in the events topic."""
+def letter_for(settings: Settings, delivery: Delivery) -> DeadLetter:
+    """What redrives a delivery that has no dead letter, made from its record in the events topic."""
     topics = Topics.under(settings.topic_prefix)
     event = original_event(settings, delivery)
     if event is None or event.position is not None or delivery.source is None:
@@ -114,7 +134,7 @@ def resend(settings: Settings, delivery: Delivery) -> Redriven:
             f"The delivery {delivery.id} has no dead letter, and its body is not in one record of "
             f"{topics.events}. Replay its time range, or have its producer send it again."
         )
-    letter = DeadLetter(
+    return DeadLetter(
         schema=SCHEMA,
         reason=RESENT,
         error="An operator asked for it again.",
@@ -127,21 +147,6 @@ def resend(settings: Settings, delivery: Delivery) -> Redriven:
         source=Source(topic=topics.events, partition=delivery.source[0], offset=delivery.source[1]),
         event=DeadEvent.of(event),
     )
-    _ask(settings, delivery, letter)
-    return Redriven(redriven=1)
-
-
-def steer(settings: Settings, delivery: Delivery, kind: Literal["retry_now", "abandon"]) -> None:
-    _ask(
-        settings,
-        delivery,
-        Retry(schema=SCHEMA, kind=kind, endpoint_id=delivery.endpoint, delivery_id=delivery.id),
-    )
-
-
-def _ask(settings: Settings, delivery: Delivery, request: DeadLetter | Retry) -> None:
-    record = delivery.endpoint.encode(), msgspec.json.encode(request), ()
-    log.append(settings, Topics.under(settings.topic_prefix).retry, [record])
 
 
 def spots_of(db: Connection, letter: Letter) -> list[Spot]:

@@ -26,6 +26,7 @@ from railhook_streams.manage import endpoints
 from railhook_streams.manage.access import Scope
 from railhook_streams.manage.fields import Fields, Id, View, iso_ms
 from railhook_streams.manage.subscriptions import TypePattern
+from railhook_streams.manage.writer import Outgoing
 
 MAX_BODIES_IN_PARTS = 100_000
 REMEMBERED_IDS = 100_000
@@ -119,7 +120,7 @@ class Replay:
     def run(self, estimate: Estimate, advance: Advance = lambda _: None) -> Replayed:
         replay_id = str(uuid.uuid4())
         copies = (
-            (record.key, record.value, _marked(record, replay_id))
+            Outgoing(record.key, record.value, _marked(record, replay_id))
             for record, event in self._candidates(advance)
             if self._in_range(record)
             or (event.position and (record.key, event.source, event.id) in self._bodies_in_parts)

@@ -15,6 +15,7 @@ from railhook_streams.history.database import Database
 from railhook_streams.history.dates import unix_ms
 from railhook_streams.history.letters import LetterFold
 from railhook_streams.history.outcomes import OutcomeFold
+from railhook_streams.history.receipts import Receipts
 from railhook_streams.history.rows import DLQ, RESENT, SKIPPED, SUCCESS, letter_id
 from railhook_streams.history.table import projects_in
 from railhook_streams.kafka.offsets import Offsets
@@ -37,7 +38,8 @@ class _Change(NamedTuple):
 class Store:
     def __init__(self, database: Database, topics: Topics) -> None:
         self.database = database
-        self._topics = topics
+        self.topics = topics
+        self.receipts = Receipts()
         self.erased: dict[str, int] = {}
 
     def resume(self, topic_ids: Mapping[str, str], starts: Offsets, ends: Offsets) -> Offsets:
@@ -99,7 +101,7 @@ class Store:
                 outcomes.forget(old, before_ms)
                 left -= len(old)
             for (topic, partition), start in starts.items():
-                if topic == self._topics.dlq:
+                if topic == self.topics.dlq:
                     left -= letters.forget_records(partition, start, left)
             for project in projects_in(db, "activity"):
                 activity.forget(db, project, before_ms)
@@ -121,7 +123,7 @@ class Store:
         with self._change() as change:
             for record in records:
                 try:
-                    if record.topic != self._topics.outcomes:
+                    if record.topic != self.topics.outcomes:
                         self._take_letter(change.letters, record)
                         continue
                     outcome = _decode_outcome(record.value or b"")
@@ -129,7 +131,7 @@ class Store:
                     if at > self.erased.get(outcome.endpoint_id or "", 0):
                         outcomes.append((outcome, at, record.offset))
                 except (ValueError, RecursionError) as error:
-                    if record.topic != self._topics.retry:  # Most of its records are not redrives.
+                    if record.topic != self.topics.retry:  # Most of its records are not redrives.
                         _ignore(record, error)
             change.outcomes.take(outcomes)
             change.db.executemany(
@@ -142,9 +144,12 @@ class Store:
         at = unix_ms(dead.failed_at)
         if at <= self.erased.get(dead.endpoint_id or "", 0):
             return
-        if record.topic == self._topics.dlq:
+        if record.topic == self.topics.dlq:
             letters.died(dead, at, record)
-        elif not dead.truncated and dead.reason != RESENT:
+            redriven = self.receipts.cover(record.partition, record.offset)
+        else:
+            redriven = not dead.truncated and dead.reason != RESENT
+        if redriven:
             letters.close(letter_id(dead), dead.endpoint_id, dead.event_id, at)
 
     def _discontinuity(self, topic_ids: Mapping[str, str], starts: Offsets, ends: Offsets) -> str | None:
@@ -155,7 +160,7 @@ class Store:
         for topic, partition, topic_id, offset in stored:
             if topic_ids.get(topic) != topic_id or offset > ends.get((topic, partition), -1):
                 return f"{topic} is not the topic that it was read from"
-            if topic == self._topics.outcomes and offset < starts[topic, partition]:
+            if topic == self.topics.outcomes and offset < starts[topic, partition]:
                 # Deliveries that ended in the part that is gone would be pending for ever.
                 return f"retention removed records of {topic} before they were read"
         return None

@@ -106,6 +106,7 @@ class Position(View, kw_only=True):
 
 
 class LaneView(View, kw_only=True):
+    project_id: str
     endpoint_id: str
     ordering_key: str | None
     blocked: bool
@@ -157,6 +158,12 @@ class Overview(View, kw_only=True):
     troubled_endpoints: list[EndpointTrouble]
     notices: list[Notice]
     activity: list[ActivityPoint]
+
+
+class Attention(View, kw_only=True):
+    project_id: str
+    blocked_lanes: int
+    dead_letters: int
 
 
 class Payload(View, kw_only=True):

@@ -2,9 +2,11 @@ import json
 import shutil
 import time
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import OFFSET_END, TopicPartition
 
+from railhook_streams.core.catalog import Catalog
 from railhook_streams.history.answers import Answers
+from railhook_streams.history.receipts import Receipts
 from railhook_streams.history.service import open_history
 from railhook_streams.history.table import Selection
 from railhook_streams.kafka.clients import new_producer
@@ -24,6 +26,12 @@ def admitted(event):
 
 def admit(stack, event):
     stack.produce("shop", admitted(event), topic=stack.topics.outcomes)
+
+
+def trim(stack, topic):
+    everything = [TopicPartition(topic, number, OFFSET_END) for number in range(stack.partitions)]
+    for deletion in stack.admin.delete_records(everything).values():
+        deletion.result()
 
 
 def stored(history):
@@ -72,8 +80,7 @@ def test_a_letter_that_retention_removed_leaves_the_list(stack, tmp_path):
                 return db.execute("SELECT count(*) FROM letters").fetchone()[0]
 
     assert letters() == 1
-    for deletion in stack.admin.delete_records([TopicPartition(stack.topics.dlq, 0, 1)]).values():
-        deletion.result()
+    trim(stack, stack.topics.dlq)
     assert letters() == 0
 
 
@@ -81,6 +88,7 @@ def test_two_apis_agree_on_what_is_hidden_and_say_when_they_are_behind(stack):
     first, second = (Client(api.wait_ready().url) for api in [stack.start_api(wait=False) for _ in "12"])
     stack.produce("shop", json.dumps(letter("a", now_ms(), project="default")), topic=stack.topics.dlq)
     wait_until(lambda: second.get("dlq/stats")["totalItems"] == 1)
+    assert first.get("history")["anyWorker"] is False
     first.delete("dlq")
     assert second.get("dlq")["content"] == []
     assert len(json.loads(stack.cli("dlq", "list", "--hidden", "--json").stdout)) == len(stack.dlq()) == 1
@@ -99,3 +107,25 @@ def test_two_apis_agree_on_what_is_hidden_and_say_when_they_are_behind(stack):
     frozen_worker.abort_transaction()
     wait_until(lambda: not first.get("history")["behind"], "history to catch up")
     assert [d["eventId"] for d in first.get("/deliveries/projects/default")["content"]] == ["real"]
+
+
+def test_a_redrive_is_remembered_after_it_has_left_the_retry_topic(stack, tmp_path):
+    for event, reason in (("a", "rejected"), ("b", "rejected"), ("c", "expired"), ("d", "rejected")):
+        dead = letter(event, now_ms(), reason=reason)
+        stack.produce("shop", json.dumps(dead), topic=stack.topics.dlq)
+    stack.cli("dlq", "retry", "--reason", "rejected")
+    trim(stack, stack.topics.retry)
+    with open_history(stack.settings, tmp_path) as history:
+        caught_up(history)
+        with history.database.read() as db:
+            letters, _ = Answers(db, Catalog()).letters(Selection(["p"]), 0, 10)
+    assert [dead.event_id for dead in letters] == ["c"]
+
+
+def test_a_receipt_of_schema_1_is_read_and_counts_only_for_its_own_topic():
+    golden = b'{"schema":1,"id":"r","topicId":"T","partition":2,"offsets":[[3,9],[5,6],[20,20]]}'
+    ours, recreated = Receipts("T"), Receipts("U")
+    for receipts in (ours, recreated):
+        receipts.read([(b"redriven/r", golden), (b"redriven/x", b"?"), (b"redriven/y", None)])
+    assert [offset for offset in range(30) if ours.cover(2, offset)] == [*range(3, 10), 20]
+    assert not ours.cover(1, 3) and not recreated.cover(2, 3)

@@ -85,6 +85,7 @@ def test_another_projects_key_reaches_no_delivery_or_letter(live, customer):
     for method, paths in {
         "GET": [
             "events/a",
+            "/events/a",
             f"dlq/{id}/payload",
             *(f"/deliveries/{id}{p}" for p in ("", "/attempts", "/payload")),
         ],
@@ -97,7 +98,13 @@ def test_another_projects_key_reaches_no_delivery_or_letter(live, customer):
     assert other.expect(202, "POST", "dlq/retry", {"deliveryIds": [id]})["redriven"] == 0
     other.expect(404, "POST", "replay", {"fromDate": "1h", "endpointId": customer.id})
     assert other.expect(202, "POST", "replay", {"fromDate": "1h"})["deliveriesCreated"] == 0
-    assert len(customer.dead(1)) == 1
+    assert other.get("/attention") == []
+    operator, trouble = (
+        Client(live.api.url),
+        {"projectId": customer.project, "blockedLanes": 0, "deadLetters": 1},
+    )
+    assert trouble in operator.get("/attention")
+    assert id in [delivery["id"] for delivery in operator.get("/events/a")["deliveries"]]
 
 
 def test_what_belongs_to_no_project_is_shown_only_to_the_operator(live):

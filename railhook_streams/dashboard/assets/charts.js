@@ -5,10 +5,10 @@ import { milliseconds, number, utc } from "./format.js";
 
 const HEIGHT = 100;
 
-// The least of 1, 2, 5, 10, 20… that is not below `peak`.
+// A round number that is not below `peak`.
 function ceiling(peak) {
   const power = 10 ** Math.floor(Math.log10(Math.max(peak, 1)));
-  return [1, 2, 5, 10].map((step) => step * power).find((top) => top >= peak);
+  return [1, 2, 3, 4, 6, 8, 10].map((step) => step * power).find((top) => top >= peak);
 }
 
 function chart(title, figure, points, series, top, say, marks) {

@@ -7,7 +7,7 @@ import { empty, endpointLink, eventLink, filterBar, heading, marks, muted, pager
 export const COMMON_FILTERS = {
   endpointId: ["Endpoint", "any"],
   eventId: ["Event", "any"],
-  fromDate: ["From (UTC)", "2h ago"],
+  fromDate: ["From (UTC)", "such as 2h ago"],
   toDate: ["To (UTC)", "now"],
 };
 

@@ -19,7 +19,7 @@ const endpointFields = (e = {}) => [
   field("description", "Description", { value: e.description }),
   pair(
     field("rateLimitPerSecond", "Requests a second", { type: "number", step: "any", value: e.rateLimitPerSecond, placeholder: "no limit" }),
-    field("maxConcurrency", "Requests at once", { type: "number", value: e.maxConcurrency, placeholder: "the worker's default" }),
+    field("maxConcurrency", "Requests at once", { type: "number", min: 1, value: e.maxConcurrency, placeholder: "the worker's default" }),
   ),
   field("signatureScheme", "Signatures", {
     type: [["BOTH", "Both"], ["STANDARD", "Standard Webhooks only"], ["LEGACY", "X-Signature only"]],
@@ -70,10 +70,10 @@ const subscriptionFields = (s) => [
   field("latestOnly", "Latest only", { type: "checkbox", value: s.latestOnly, hint: "A higher version supersedes what waits. Events need a version." }),
   pair(
     field("onFailure", "When attempts run out", { type: [["deadLetter", "Dead-letter it"], ["hold", "Hold the lane"]], value: s.onFailure }),
-    field("batchSize", "Batch size", { type: "number", value: s.batchSize, placeholder: "1" }),
+    field("batchSize", "Batch size", { type: "number", min: 1, value: s.batchSize, placeholder: "1" }),
   ),
   pair(
-    field("maxAttempts", "Attempts", { type: "number", value: s.maxAttempts, placeholder: "7" }),
+    field("maxAttempts", "Attempts", { type: "number", min: 1, value: s.maxAttempts, placeholder: "7" }),
     field("timeoutSeconds", "Timeout in seconds", { type: "number", step: "any", value: s.timeoutSeconds, placeholder: "30" }),
   ),
   pair(

@@ -49,10 +49,11 @@ export const events = {
   show: ({ eventId, deliveries, deadLetters }) => {
     const type = [...deliveries, ...deadLetters].find((found) => found.eventType)?.eventType;
     const reach = plural(new Set([...deliveries, ...deadLetters].map((found) => found.endpointId)).size, "endpoint");
+    const untold = deadLetters.filter((letter) => !deliveries.some(({ id }) => id === letter.deliveryId));
     return [
       heading(h("span.id", eventId), [type, reach].filter(Boolean).join(" · ")),
       deliveries.map(deliveryCard),
-      deadLetters.length > 0 && section("In the DLQ", null, letterTable(deadLetters)),
+      untold.length > 0 && section("In the DLQ", null, letterTable(untold)),
     ];
   },
 };

@@ -1,4 +1,4 @@
-import { get } from "./api.js";
+import { get, path } from "./api.js";
 import { bars, durations } from "./charts.js";
 import { h } from "./dom.js";
 import { addEndpoint } from "./endpoint_forms.js";
@@ -9,23 +9,27 @@ import { inProject, link } from "./route.js";
 import { badge, empty, endpointLink, section, table, tabs } from "./ui.js";
 
 const SHOWN_LANES = 5;
+const SHOWN_PROJECTS = 20;
+const WINDOWS = [["", "1 hour"], ["24", "24 hours"], ["168", "7 days"]];
+const FIRST_STEPS = "An endpoint is a URL that receives webhooks. Add one, subscribe it to some event types, and send an event.";
 const LONG_WAIT_MS = 5 * 60_000;
 const TROUBLES = { failing: ["warn", "Failing"], deferred: ["warn", "Deferred"], disabled: ["plain", "Disabled"] };
 
-function verdict({ blockedLanes, deadLetters, troubledEndpoints, oldestPendingAt, pending }) {
+function verdict({ blockedLanes, deadLetters, troubledEndpoints, oldestPendingAt, pending }, { anyWorker, behind }) {
   const oldest = oldestPendingAt && `The oldest has waited ${span(oldestPendingAt)}.`;
   const backlog = pending ? `${plural(pending, "delivery is", "deliveries are")} pending. ${oldest}` : "Nothing is pending.";
+  if (anyWorker === false) return ["bad", "No worker is running", "Events wait in Kafka, and appear here once a worker has read them."];
   if (blockedLanes) return ["warn", `${plural(blockedLanes, "lane is", "lanes are")} blocked`, backlog];
   if (troubledEndpoints.length) return ["warn", `${plural(troubledEndpoints.length, "endpoint needs", "endpoints need")} attention`, backlog];
   if (pending && Date.now() - Date.parse(oldestPendingAt) > LONG_WAIT_MS) return ["warn", "Deliveries are waiting", backlog];
   if (deadLetters) return ["bad", `${plural(deadLetters, "dead letter waits", "dead letters wait")} for you`, backlog];
-  return ["good", "All is well", backlog];
+  return behind ? ["plain", "Too early to say", "History is still catching up."] : ["good", "All is well", backlog];
 }
 
 const count = (label, n, href) => h("a.count", { href }, h("strong", number(n)), h("span.muted", label));
 
-function summary(state) {
-  const [tone, title, detail] = verdict(state);
+function summary(state, status) {
+  const [tone, title, detail] = verdict(state, status);
   return h(`div.card.summary.${tone}`,
     h("div.verdict", h("h1", { tabindex: -1 }, title), h("p.muted", detail)),
     count("Pending", state.pending, link("deliveries", null, { status: "PENDING" })),
@@ -60,6 +64,12 @@ const troubled = (endpoints) => section("Endpoints that need attention", null, t
   Action: (e) => enable(e.endpointId, e.state === "disabled" ? "Enable" : "Resume"),
 }));
 
+const elsewhere = (projects) => section("Other projects that need attention", null, table(projects.slice(0, SHOWN_PROJECTS), "projectId", {
+  Project: ({ projectId }) => h("a.id", { href: path`#/${projectId}/overview` }, projectId),
+  "Blocked lanes": (project) => number(project.blockedLanes),
+  "Dead letters": (project) => number(project.deadLetters),
+}));
+
 const notices = (rows) => section("Notices", null, table(rows, "at", {
   When: (notice) => when(notice.at),
   Endpoint: (notice) => endpointLink(notice.endpointId),
@@ -71,13 +81,19 @@ export const overview = {
   load: ({ filters }) => Promise.all([
     get(inProject("/overview"), { hours: filters.hours }),
     get(inProject("/lanes"), { blocked: true, size: SHOWN_LANES }),
+    get(inProject("/history")),
+    get("/attention"),
   ]),
-  show: ([state, lanes]) => [
-    summary(state),
-    !state.endpoints && empty("This project has no endpoints yet", "An endpoint is a URL that receives webhooks. Add one, subscribe it to some event types, and send an event.", addEndpoint()),
-    section("Activity", tabs("hours", [["", "1 hour"], ["24", "24 hours"], ["168", "7 days"]]), charts(state.activity)),
-    blocked(lanes),
-    state.troubledEndpoints.length > 0 && troubled(state.troubledEndpoints),
-    state.notices.length > 0 && notices(state.notices),
-  ],
+  show: ([state, lanes, status, attention], { project }) => {
+    const others = attention.filter(({ projectId }) => projectId !== project);
+    return [
+      summary(state, status),
+      state.endpoints
+        ? [section("Activity", tabs("hours", WINDOWS), charts(state.activity)), blocked(lanes)]
+        : empty("This project has no endpoints yet", FIRST_STEPS, addEndpoint()),
+      state.troubledEndpoints.length > 0 && troubled(state.troubledEndpoints),
+      others.length > 0 && elsewhere(others),
+      state.notices.length > 0 && notices(state.notices),
+    ];
+  },
 };

@@ -28,7 +28,7 @@ export const replay = {
     heading("Replay", "Deliver the events of a time range again, with new ids and numbers, behind what already waits."),
     h("div.card.narrow", form([
       pair(
-        field("fromDate", "From (UTC)", { required: true, placeholder: "2h ago", hint: "Or yesterday, or 2026-03-04 15:30." }),
+        field("fromDate", "From (UTC)", { required: true, placeholder: "such as 2h ago", hint: "Or yesterday, or 2026-03-04 15:30." }),
         field("toDate", "To (UTC)", { placeholder: "now" }),
       ),
       pair(

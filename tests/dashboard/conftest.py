@@ -1,0 +1,1 @@
+from tests.history.live import customer, live  # noqa: F401
