@@ -5,6 +5,7 @@ The relay is frozen while the rows are committed, and timed from its thaw to its
 
 import json
 import time
+from contextlib import contextmanager
 from statistics import median
 
 import psycopg
@@ -39,23 +40,39 @@ def add_history(rig, rows):
         connection.execute("CHECKPOINT")
 
 
-def relay_rate(rig, mode, rows):
+@contextmanager
+def running_relay(rig, mode):
     rig.mode = mode
     relay = rig.start_active()
-    fill(rig, ROWS_PER_COMMIT)
-    rig.drain()
-    relay.freeze()
-    fill(rig, rows)
-    with psycopg.connect(rig.url, autocommit=True) as watcher:
+    yield relay
+    relay.stop()
+    wait_until(lambda: not rig.slot("active"), "the slot to be free")
+    rig.query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+
+
+def relay_rate(rig, mode, rows):
+    with running_relay(rig, mode) as relay, psycopg.connect(rig.url, autocommit=True) as watcher:
+        fill(rig, ROWS_PER_COMMIT)
+        rig.drain()
+        relay.freeze()
+        fill(rig, rows)
         started = time.time()
         relay.thaw()
         relay.wait_for(lambda: not watcher.execute(f"SELECT id {UNSENT}").fetchone(), "the backlog")
         [(ended,)] = watcher.execute("SELECT extract(epoch FROM max(sent_at))::float FROM railhook_outbox")
-    assert relay.metric("webhook_outbox_published_total") == rows + ROWS_PER_COMMIT
-    relay.stop()
-    wait_until(lambda: not rig.slot("active"), "the slot to be free")
-    rig.query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+        assert relay.metric("webhook_outbox_published_total") == rows + ROWS_PER_COMMIT
     return rows / (ended - started)
+
+
+def idle_delay_ms(rig, mode, rows):
+    """The median time from an insert to Kafka's acknowledgement, when the relay has nothing else to do."""
+    rig.query("TRUNCATE railhook_outbox")
+    with running_relay(rig, mode):
+        for _ in range(rows):
+            rig.commit(None)
+            rig.drain()
+    delays = "SELECT extract(epoch FROM sent_at - created_at)::float FROM railhook_outbox"
+    return 1000 * median(delay for (delay,) in rig.query(delays))
 
 
 def row_by_row_rate(rig, rows):
@@ -76,7 +93,7 @@ def row_by_row_rate(rig, rows):
 
 
 def measure(sitting):
-    rows, history = sitting.size(30_000, 5000), sitting.size(1_000_000, 50_000)
+    rows, history = sitting.size(24_000, 8000), sitting.size(1_000_000, 50_000)
     rates = {(mode, full): [] for mode in ("poll", "cdc") for full in (False, True)}
     with (
         Postgres(fsync="on", shared_buffers="128MB", max_wal_size="4GB") as postgres,
@@ -90,6 +107,7 @@ def measure(sitting):
             for (mode, full), found in rates.items():
                 empty.query("TRUNCATE railhook_outbox")
                 found.append(relay_rate(old if full else empty, mode, rows))
+        delays = {mode: idle_delay_ms(empty, mode, 15) for mode in ("poll", "cdc")}
     worker = delivery_rate(sitting.bootstrap, sitting.size(15_000, 2000))
 
     sitting.add("Outbox: one row per transaction", row_by_row, "rows/s")
@@ -99,6 +117,7 @@ def measure(sitting):
         sitting.add(f"Outbox, {mode}: against one row per transaction", fresh / row_by_row, "x", at_least=10)
         sitting.add(f"Outbox, {mode}: against one worker's deliveries", fresh / worker, "x", at_least=1)
         sitting.add(f"Outbox, {mode}: slowdown with {history:,} sent rows", fresh / aged, "x", at_most=1.3)
+        sitting.add(f"Outbox, {mode}: insert to acknowledgement, when idle", delays[mode], "ms")
 
 
 def main():

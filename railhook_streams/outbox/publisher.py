@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 
-from railhook_streams.core.config import ID
 from railhook_streams.core.events import MAX_ASSEMBLED_BYTES
 from railhook_streams.core.topics import Topics
 from railhook_streams.errors import KafkaUnavailable, RailhookError
@@ -16,7 +15,7 @@ from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_producer
 from railhook_streams.kafka.provision import ensure_topics
 from railhook_streams.outbox.database import Outbox
 from railhook_streams.outbox.table import Row
-from railhook_streams.producer import BadEvent, EventOptions, event_records
+from railhook_streams.producer import BadEvent, EventOptions, check_route, event_records
 from railhook_streams.settings import Settings
 
 FENCE_TRIES = 10
@@ -37,8 +36,7 @@ class Outgoing(NamedTuple):
 def outgoing(row: Row) -> Outgoing:
     """Raises BadEvent for a row that could never be delivered."""
     key = row.endpoint_id or row.project_id or ""
-    if not ID.fullmatch(key):
-        raise BadEvent(f"{key[:200]!r} is not the id of an endpoint or a project.")
+    check_route(key, row.endpoint_id is None, {})
     if row.payload is None:
         raise BadEvent(f"The payload is over the limit of {MAX_ASSEMBLED_BYTES} bytes.")
     options = EventOptions(

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from railhook_streams.core.events import MAX_ASSEMBLED_BYTES
 from railhook_streams.outbox.database import Connection
 
-BATCH_ROWS = 1000
+BATCH_ROWS = 4000
 BATCH_BYTES = 8 * 1024 * 1024
-CLEANUP_ROWS = 2 * BATCH_ROWS
 MAX_ERROR_CHARS = 1000
 
 WAITING = "sent_at IS NULL AND error IS NULL"
@@ -79,10 +78,10 @@ def delete_old(connection: Connection, retention_hours: float) -> bool:
     deleted = connection.execute(
         "DELETE FROM railhook_outbox WHERE id = ANY(ARRAY("
         "  SELECT id FROM railhook_outbox WHERE sent_at < now() - %s * interval '1 hour'"
-        f" ORDER BY sent_at LIMIT {CLEANUP_ROWS} FOR UPDATE SKIP LOCKED))",
+        f" ORDER BY sent_at LIMIT {BATCH_ROWS} FOR UPDATE SKIP LOCKED))",
         [retention_hours],
     )
-    return deleted.rowcount == CLEANUP_ROWS
+    return deleted.rowcount == BATCH_ROWS
 
 
 def _array(ids: Iterable[int]) -> str:

@@ -133,4 +133,4 @@ class Turn:
 
     def _set_aside(self, row: Row, error: str) -> None:
         table.set_aside(self.connection, row, error)
-        log.error("Set aside row %d: %s", row.id, error, extra={"event_id": row.event_id[:200]})
+        log.error("Set aside row %d: %.300s", row.id, error, extra={"event_id": row.event_id[:200]})

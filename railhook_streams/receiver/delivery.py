@@ -58,14 +58,15 @@ class _Member(msgspec.Struct, rename="camel"):
     late: bool = False
 
 
-_decode_batch = msgspec.json.Decoder(list[_Member]).decode
+_split_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_member = msgspec.json.Decoder(_Member).decode
 
 
 def read_deliveries(request_id: str, headers: Mapping[str, str], body: bytes) -> list[Delivery]:
     """`headers` has its names in lower case."""
     attempt = _integer(headers, "x-attempt") or 1
     if (size := _integer(headers, "x-batch-size")) is not None:
-        return [_of_member(member, attempt) for member in _members(body, size)]
+        return _read_batch(body, size, attempt)
     delivery = Delivery(
         id=request_id,
         event_id=unquote(required(headers, "x-event-id")),
@@ -98,9 +99,9 @@ def _integer(headers: Mapping[str, str], name: str) -> int | None:
     return int(headers[name])
 
 
-def _members(body: bytes, size: int) -> list[_Member]:
+def _read_batch(body: bytes, size: int, attempt: int) -> list[Delivery]:
     try:
-        members = _decode_batch(body)
+        members = [_read_member(bytes(text), attempt) for text in _split_batch(body)]
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"The request has x-batch-size, but its body is not a batch: {error}") from None
     if len(members) != size:
@@ -108,12 +109,13 @@ def _members(body: bytes, size: int) -> list[_Member]:
     return members
 
 
-def _of_member(member: _Member, attempt: int) -> Delivery:
+def _read_member(text: bytes, attempt: int) -> Delivery:
+    member = _decode_member(text)
     return Delivery(
         id=member.delivery_id,
         event_id=member.event_id,
         type=member.type,
-        body=bytes(member.data),
+        body=_with_its_whitespace(bytes(member.data), text),
         sequence_number=member.sequence_number,
         attempt=attempt,
         idempotency_key=member.idempotency_key,
@@ -123,3 +125,10 @@ def _of_member(member: _Member, attempt: int) -> Delivery:
         gap=member.gap,
         late=member.late,
     )
+
+
+def _with_its_whitespace(data: bytes, member: bytes) -> bytes:
+    """`data` is a member's last field, and the blanks around it, which a parser drops, are the producer's."""
+    fields = member.removesuffix(b"}")
+    before = fields.rstrip().removesuffix(data).rstrip()
+    return fields[len(before) :] if before.endswith(b'"data":') else data

@@ -1,7 +1,11 @@
 """An outbox table with its relays, and ways to stop a relay at an exact step."""
 
+from operator import ge
+
 import psycopg
 import pytest
+from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from railhook_streams.core.events import read_event
 from railhook_streams.outbox import SCHEMA
@@ -59,6 +63,14 @@ class Rig:
             for event_id in event_ids:
                 insert(connection, event_id, **columns)
 
+    def fill(self, start, stop):
+        """One transaction of rows in one lane, whose event ids are the numbers of the range."""
+        self.query(
+            """INSERT INTO railhook_outbox (endpoint_id, type, payload, event_id)
+               SELECT 'shop', 'order.paid', '{}', n FROM generate_series(%s::int, %s::int - 1) n""",
+            [start, stop],
+        )
+
     def use_plain_role(self, attributes="REPLICATION", published=True):
         """Relays started from now on have only the privileges that the manual lists."""
         role = f"relay_{self.url.rpartition('/')[2]}"
@@ -112,7 +124,18 @@ class Rig:
         ]
 
     def events(self, topic=None):
-        return [read_event(record) for record in self.stack.records(topic or self.stack.topics.events)]
+        topic = topic or self.stack.topics.events
+        # Kafka acknowledges a commit a moment before readers can see it.
+        written = self._ends(topic, IsolationLevel.READ_UNCOMMITTED)
+        wait_until(lambda: all(map(ge, self._ends(topic, IsolationLevel.READ_COMMITTED), written)), "commits")
+        return [read_event(record) for record in self.stack.records(topic)]
+
+    def _ends(self, topic, isolation):
+        asked = {
+            TopicPartition(topic, number): OffsetSpec.latest() for number in range(self.stack.partitions)
+        }
+        answers = self.stack.admin.list_offsets(asked, isolation_level=isolation)
+        return [answers[partition].result().offset for partition in asked]
 
     def published(self):
         return [event.id for event in self.events()]

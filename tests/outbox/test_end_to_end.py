@@ -10,10 +10,12 @@ import psycopg
 import pytest
 
 from railhook_streams.core.config import Project
+from railhook_streams.receiver import verify
 from tests.outbox.rig import EXACT, insert, poll_only
-from tests.support import Stack, wait_until
+from tests.support import SECRET, Stack, wait_until
 
 WRITERS = 3
+KILL, FREEZE = ("kill", "start"), ("freeze", "thaw")
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,7 @@ def test_every_committed_row_arrives_once_and_in_order_while_relays_are_killed_a
             f"w{n}": pool.submit(write_until, stop, rig.url, f"w{n}", targets[n]) for n in range(WRITERS)
         }
         try:
-            for fault, cure in [("kill", "start"), ("freeze", "thaw")] * 2:
+            for fault, cure in [KILL, FREEZE, FREEZE, KILL]:
                 victim = active_of(relays)
                 getattr(victim, fault)()
                 wait_for_progress(rig)
@@ -115,6 +117,27 @@ def test_a_payload_larger_than_a_record_arrives_whole(rig, receiver):
     rig.commit("large", payload=payload, endpoint_id=rig.stack.add_endpoint(receiver.url()).id)
     rig.start()
     assert receiver.wait_delivered(1)[0].body == payload.encode()
+
+
+@poll_only
+def test_the_kit_reads_a_workers_batch_as_it_reads_single_requests(rig, receiver):
+    payload = f"\t{EXACT}\n"
+    for path, size in (("/alone", 1), ("/batched", 10)):
+        endpoint = rig.stack.add_endpoint(receiver.url(path), batch_size=size)
+        rig.commit("é 1%", "two", payload=payload, ordering_key="ké y", version=4, endpoint_id=endpoint.id)
+    rig.start()
+
+    def read(path):
+        found = [one for r in receiver.seen(path) for one in verify(r.headers, r.body, SECRET)]
+        return [
+            (d.event_id, d.body.decode(), d.ordering_key, d.version, d.sequence_number, d.idempotency_key[:4])
+            for d in found
+        ]
+
+    wait_until(lambda: len(read("/alone")) == len(read("/batched")) == 2, "the deliveries")
+    expected = [("é 1%", payload, "ké y", 4, 1, "é 1%"), ("two", payload, "ké y", 4, 2, "two-")]
+    assert read("/alone") == read("/batched") == expected
+    assert "X-Batch-Size" in receiver.seen("/batched")[0].headers
 
 
 def test_the_shop_and_its_crashing_warehouse_end_equal(stack, postgres):

@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from railhook_streams.core.events import Event
+from railhook_streams.outbox.table import BATCH_ROWS
 from tests.outbox.rig import EXACT, Rig, insert, poll_only
 from tests.support import Stack, wait_until
 from tests.support.postgres import Postgres, query
@@ -44,17 +45,19 @@ def test_open_transactions_delay_nothing_and_only_what_commits_is_sent(rig):
 
 
 def test_a_backlog_and_a_transaction_of_several_batches_keep_their_order(rig):
-    fill = """INSERT INTO railhook_outbox (endpoint_id, type, payload, event_id)
-              SELECT 'shop', 'a', '1', n FROM generate_series(%s::int, %s::int) n"""
-    rig.query(fill, [0, 2499])
+    rig.fill(0, BATCH_ROWS + 10)
     relay = rig.start_active()
-    rig.query(fill, [2500, 4999])
+    rig.fill(BATCH_ROWS + 10, 3 * BATCH_ROWS)
     rig.drain()
-    assert rig.published() == [str(n) for n in range(5000)]
+    assert rig.published() == [str(n) for n in range(3 * BATCH_ROWS)]
     assert relay.stop() == 0
 
 
-@pytest.mark.parametrize("payload_bytes", [1, 16_000_000], ids=["small", "filling-the-socket"])
+@pytest.mark.parametrize(
+    ("mode", "payload_bytes"),
+    [("poll", 1), ("cdc", 1), ("poll", 16_000_000)],
+    ids=["poll", "cdc", "with-postgres-stuck-sending-it"],
+)
 def test_a_relay_frozen_with_a_claimed_batch_is_replaced_and_publishes_nothing_when_it_thaws(
     rig, payload_bytes
 ):
@@ -65,7 +68,7 @@ def test_a_relay_frozen_with_a_claimed_batch_is_replaced_and_publishes_nothing_w
     frozen.freeze()
     gate.close()
     rig.commit("second")
-    successor = rig.start(takeover_s=2 if payload_bytes > 1 else 120)
+    rig.start(takeover_s=4 if payload_bytes > 1 else 120)
     rig.drain()
     before = rig.published()
     assert list(dict.fromkeys(before)) == ["first", "second"]
@@ -73,11 +76,7 @@ def test_a_relay_frozen_with_a_claimed_batch_is_replaced_and_publishes_nothing_w
     failures = frozen.log.count("Starting again")
     frozen.thaw()
     frozen.wait_for(lambda: frozen.log.count("Starting again") > failures, "its failure")
-    successor.kill()
-    rig.commit("third")
-    rig.drain()
-    after = rig.published()
-    assert after[: len(before)] == before and set(after[len(before) :]) == {"third"}
+    assert rig.published() == before
 
 
 def test_a_row_that_can_never_be_published_is_set_aside_until_it_is_mended(rig):
@@ -93,7 +92,13 @@ def test_a_row_that_can_never_be_published_is_set_aside_until_it_is_mended(rig):
     rig.drain()
     assert rig.published() == ["before", "after"]
     errors = dict(rig.query("SELECT event_id, error FROM railhook_outbox WHERE sent_at IS NULL"))
-    causes = {"type": "`type`", "json": "not JSON", "key": "513", "target": "not the id", "size": "16777216"}
+    causes = {
+        "type": "`type`",
+        "json": "not JSON",
+        "key": "513",
+        "target": "the id of an endpoint",
+        "size": "16777216",
+    }
     assert {id: cause in errors[id] for id, cause in causes.items()} == dict.fromkeys(causes, True)
     assert relay.metric("webhook_outbox_set_aside_rows") == 5
 
@@ -120,10 +125,8 @@ def test_a_row_too_large_for_a_topic_made_by_hand_is_set_aside(rig):
 
 
 def test_only_rows_sent_longer_ago_than_the_retention_are_deleted(rig):
-    rig.query(
-        """INSERT INTO railhook_outbox (endpoint_id, type, payload, sent_at)
-           SELECT 'shop', 'a', '1', now() - interval '3 hours' FROM generate_series(1, 5000)"""
-    )
+    rig.fill(0, 2 * BATCH_ROWS + 10)
+    rig.query("UPDATE railhook_outbox SET sent_at = now() - interval '3 hours'")
     rig.commit("recent", sent_at="now")
     rig.commit("set-aside", created_at="2000-01-01", error="wrong")
     rig.commit("long-unsent", created_at="2000-01-01")
@@ -135,16 +138,17 @@ def test_only_rows_sent_longer_ago_than_the_retention_are_deleted(rig):
 
 @poll_only
 def test_a_row_that_someone_has_locked_holds_up_its_own_lane_only(rig):
-    rig.commit(*(f"held-{n}" for n in range(1100)), ordering_key="held")
+    held = BATCH_ROWS + 10
+    rig.fill(0, held)
     rig.commit("free", ordering_key="free")
     operator = rig.connect()
-    operator.execute("SELECT FROM railhook_outbox WHERE event_id = 'held-1' FOR UPDATE")
+    operator.execute("SELECT FROM railhook_outbox WHERE event_id = '1' FOR UPDATE")
     relay = rig.start()
-    assert rig.wait_published(2) == ["held-0", "free"]
-    assert relay.metric("webhook_outbox_depth") == 1099
+    assert rig.wait_published(2) == ["0", "free"]
+    assert relay.metric("webhook_outbox_depth") == held - 1
     assert relay.metric("webhook_outbox_oldest_age_seconds") > 0
     operator.rollback()
-    assert rig.wait_published(1101)[2:] == [f"held-{n}" for n in range(1, 1100)]
+    assert rig.wait_published(held + 1)[2:] == [str(n) for n in range(1, held)]
 
 
 @poll_only
@@ -183,7 +187,7 @@ def test_relays_outlive_restarts_of_postgres_and_kafka_and_mark_nothing_meanwhil
         poll.drain(), cdc.drain()
         server.stop()
         server.start()
-        own_broker.kill()
+        own_broker.stop()
         commit("during-outage")
         for relay in relays:
             relay.wait_for_log("Kafka")

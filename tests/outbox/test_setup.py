@@ -32,14 +32,13 @@ def test_an_outbox_of_format_1_takes_todays_schema_twice_and_is_relayed(stack, p
         assert rig.events() == [Event("waiting", "order.paid", b'{"total": 12.50}', "order-7", version=3)]
 
 
-def test_finding_work_reads_no_sent_row_whatever_the_statistics_say(database):
-    query(database, SCHEMA + "ALTER TABLE railhook_outbox SET (autovacuum_enabled = false)")
-    fill = """INSERT INTO railhook_outbox (endpoint_id, type, payload)
-              SELECT 'e', 'a', 1 FROM generate_series(1, %s)"""
-    query(database, fill, [20_000])
-    query(database, "ANALYZE railhook_outbox")
-    query(database, "UPDATE railhook_outbox SET sent_at = now() WHERE id < 20000")
-    with Database(database).connect(session_settings(120)) as connection, connection.transaction():
+@poll_only
+def test_finding_work_reads_no_sent_row_whatever_the_statistics_say(rig):
+    rig.query("ALTER TABLE railhook_outbox SET (autovacuum_enabled = false)")
+    rig.fill(0, 20_000)
+    rig.query("ANALYZE railhook_outbox")
+    rig.query("UPDATE railhook_outbox SET sent_at = now() WHERE id < 20000")
+    with Database(rig.url).connect(session_settings(120)) as connection, connection.transaction():
         assert list(table.lock(connection, table.oldest_waiting(connection))) == [20_000]
         table.delete_old(connection, 1)
         [(read,)] = connection.execute("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables")

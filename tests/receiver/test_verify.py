@@ -129,7 +129,7 @@ def test_every_header_reaches_its_field():
 
 
 def test_members_of_a_batch_keep_their_bytes_ids_and_marks():
-    odd = b'{"b": 1.10,\n "a": [1e400, 123456789012345678901234567890, "\\u00e9"]}'
+    odd = b' {"b": 1.10,\n "a": [1e400, 123456789012345678901234567890, "\\u00e9"]}\r\n'
     marks = {"gap": "3-4", "late": True, "orderingKey": "100%25", "version": 9, "sequence": 5}
     first, second = verify(*batch(member("a", odd), member("b", b"null", **marks)), SECRET)
     assert (first.id, first.body, first.gap, first.late) == ("a", odd, None, False)
