@@ -30,7 +30,6 @@ MAX_PLANNING_S = 10.0
 """The rest of a turn is for its write to land."""
 MAX_WAIT_FOR_TURN_S = 25.0
 TURN_POLL_S = 0.01
-LEADER_PATIENCE_S = 8.0
 
 T = TypeVar("T")
 
@@ -133,14 +132,7 @@ class ConfigStore:
 
     async def _read(self) -> None:
         began = time.monotonic()
-        while True:
-            try:
-                changes = await asyncio.to_thread(self._reader.read_changes)
-                break
-            except KafkaUnavailable:  # A new topic, or one whose broker is restarting, has no leader yet.
-                if time.monotonic() - began > LEADER_PATIENCE_S:
-                    raise
-                await asyncio.sleep(0.1)
+        changes = await asyncio.to_thread(self._reader.read_changes)
         self._reader.apply(changes)
         for key, value in changes:
             if value is None:
