@@ -42,6 +42,7 @@ def acls_of(role: Role, prefix: str) -> list[Acl]:
                 for name in (topics.events, topics.retry, topics.dlq, topics.outcomes)
             ),
             Acl("DescribeConfigs", "topic", topics.events),
+            Acl("Describe", "group", prefix),  # To say when no worker is running.
             *inputs,
             *(Acl("Write", "topic", name) for name in (topics.retry, topics.config)),
         ]

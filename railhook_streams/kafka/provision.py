@@ -155,9 +155,9 @@ def _wait_for_leaders(admin: AdminClient, listing: Listing) -> None:
     """Kafka lists a new partition before its leader has opened it. One that is down is not waited for."""
     waiting = [TopicPartition(name, n) for name, count in listing.partitions.items() for n in range(count)]
     deadline = time.monotonic() + CREATION_TIMEOUT_S
+    end: OffsetSpec = OffsetSpec.latest()  # type: ignore[no-untyped-call]
     while time.monotonic() < deadline:
-        request = dict.fromkeys(waiting, OffsetSpec.latest())  # type: ignore[no-untyped-call]
-        answers = admin.list_offsets(request, request_timeout=LEADER_TIMEOUT_S)
+        answers = admin.list_offsets(dict.fromkeys(waiting, end), request_timeout=LEADER_TIMEOUT_S)
         errors = {partition: error_of(answer) for partition, answer in answers.items()}
         waiting = [
             partition for partition, error in errors.items() if error and error.code() in _NOT_OPEN_YET
