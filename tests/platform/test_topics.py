@@ -39,8 +39,9 @@ def test_processes_that_start_together_agree_on_the_topics_they_create(empty):
     assert first.topic_ids.keys() == topic_configs(empty.topics).keys()
 
 
-def test_new_topics_can_be_used_at_once(kafka):
-    with Stack(kafka, partitions=12) as stack:
+def test_new_topics_can_be_used_at_once(own_broker):
+    # A broker that has just started is slowest to open them.
+    with Stack(own_broker.bootstrap, partitions=12) as stack:
         names = topic_configs(stack.topics).keys() - {stack.topics.config}
         assert set(end_offsets(stack.admin, product(names, range(12))).values()) == {0}
 
