@@ -4,8 +4,8 @@ import time
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka import KafkaError, TopicCollection
+from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 from railhook_streams.core.topics import MAX_RECORD_BYTES, Topics
 from railhook_streams.errors import KafkaUnavailable, RailhookError
@@ -17,9 +17,6 @@ from railhook_streams.settings import Settings
 DAY_MS = 86_400_000
 TOMBSTONE_RETENTION_MS = 7 * DAY_MS
 CREATION_TIMEOUT_S = 30.0
-LEADER_TIMEOUT_S = 2.0
-
-_NOT_OPEN_YET = KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART
 
 
 class Layout(NamedTuple):
@@ -72,9 +69,7 @@ def ensure_topics(settings: Settings, role: Role | None = None) -> Layout:
     needed = acls_of(role, settings.topic_prefix) if role else []
     if lacking := [acl for acl in needed if _is_denied(acl, inquiry, listing)]:
         raise missing_acls(settings, lacking)
-    layout = _layout(settings, listing)
-    _wait_for_leaders(inquiry.admin, listing)
-    return layout
+    return _layout(settings, listing)
 
 
 def read_layout(admin: AdminClient, settings: Settings) -> Layout:
@@ -149,22 +144,6 @@ def _rules_out(description: Any, acl: Acl) -> bool:
     allowed = {operation.name.replace("_", "") for operation in description.authorized_operations or ()}
     # Not every broker reports them.
     return bool(allowed) and allowed.isdisjoint({"ALL", acl.operation.upper()})
-
-
-def _wait_for_leaders(admin: AdminClient, listing: Listing) -> None:
-    """Kafka lists a new partition before its leader has opened it. One that is down is not waited for."""
-    waiting = [TopicPartition(name, n) for name, count in listing.partitions.items() for n in range(count)]
-    deadline = time.monotonic() + CREATION_TIMEOUT_S
-    end: OffsetSpec = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-    while time.monotonic() < deadline:
-        answers = admin.list_offsets(dict.fromkeys(waiting, end), request_timeout=LEADER_TIMEOUT_S)
-        errors = {partition: error_of(answer) for partition, answer in answers.items()}
-        waiting = [
-            partition for partition, error in errors.items() if error and error.code() in _NOT_OPEN_YET
-        ]
-        if not waiting:
-            return
-        time.sleep(0.05)
 
 
 def _create_missing(inquiry: Inquiry, settings: Settings, listing: Listing) -> Listing:
