@@ -43,7 +43,7 @@ class Error(View, kw_only=True):
     field_errors: dict[str, str] | UnsetType = UNSET
 
 
-def status_of(error: RailhookError) -> int:
+def _status_of(error: RailhookError) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
 
 
@@ -55,7 +55,7 @@ async def json_errors(request: web.Request, handler: Handler) -> web.StreamRespo
         return await handler(request)
     except RailhookError as error:
         return _answer(
-            status_of(error), str(error), error.field_errors if isinstance(error, Invalid) else UNSET
+            _status_of(error), str(error), error.field_errors if isinstance(error, Invalid) else UNSET
         )
     except web.HTTPRequestEntityTooLarge:
         return _answer(413, f"The body is over the limit of {request.client_max_size} bytes.")

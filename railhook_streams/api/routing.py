@@ -5,7 +5,7 @@
 
 The parameters that a handler may name:
 
-    scope      The project in the path, or the one that `owner` finds, if the caller may open it.
+    scope      The project in the path, if the caller may open it.
     operator   Refuses every other caller.
     caller     Whoever has a valid key, for a handler that opens a project by itself.
     body       A struct, from the JSON body.
@@ -27,8 +27,8 @@ import msgspec
 from aiohttp import web
 
 from railhook_streams.errors import RailhookError
-from railhook_streams.manage.access import Caller, Manager, Scope
-from railhook_streams.manage.errors import Invalid, NotFound
+from railhook_streams.manage.access import Caller, Manager
+from railhook_streams.manage.errors import Invalid
 from railhook_streams.manage.fields import S, fields_of, parse
 
 PREFIX = "/api/v1"
@@ -36,8 +36,6 @@ PREFIX = "/api/v1"
 MANAGER = web.AppKey("manager", Manager)
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
-Owner = Callable[[web.Request], Awaitable[str | None]]
-"""Finds the id of the project that holds what the path names; None if there is no such thing."""
 Authenticate = Callable[[web.Request], Awaitable[Caller]]
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -50,13 +48,12 @@ class Route:
     handler: Callable[..., Awaitable[Any]]
     tag: str
     status: int
-    owner: Owner | None
     headers: tuple[str, ...]
     """The optional request headers that the handler reads."""
 
     def __post_init__(self) -> None:
         named = inspect.signature(self.handler).parameters.keys()
-        has_project = "projectId" in self.path_names or self.owner is not None
+        has_project = "projectId" in self.path_names
         if not named & {"scope", "operator", "caller"} or ("scope" in named and not has_project):
             raise TypeError(f"{self.method} {self.path} does not say whose it is.")
 
@@ -74,7 +71,9 @@ class Route:
 
     async def _arguments(self, request: web.Request, caller: Caller) -> dict[str, Any]:
         offered: dict[str, Any] = {_snake(name): request.match_info[name] for name in self.path_names}
-        offered |= {"request": request, "caller": caller, "scope": await self._scope(request, caller)}
+        offered |= {"request": request, "caller": caller}
+        if "project_id" in offered:
+            offered["scope"] = caller.open(offered["project_id"])
         if "operator" in self.types:
             offered["operator"] = caller.as_operator()
         if "query" in self.types:
@@ -83,42 +82,22 @@ class Route:
             offered["body"] = parse(self.types["body"], _fields(await request.read()))
         return {name: offered[name] for name in self.types if name != "return"}
 
-    async def _scope(self, request: web.Request, caller: Caller) -> Scope | None:
-        if "projectId" in self.path_names:
-            return caller.open(request.match_info["projectId"])
-        if self.owner is None:
-            return None
-        project_id = await self.owner(request)
-        if project_id not in caller.manager.store.catalog.projects or not caller.may_open(project_id):
-            raise NotFound(f"There is nothing at {request.raw_path}.")
-        return caller.open(project_id)
-
 
 class Routes(list[Route]):
     def __init__(self, tag: str) -> None:
         self._tag = tag
 
     def route(
-        self,
-        method: str,
-        path: str,
-        *,
-        status: int = 200,
-        owner: Owner | None = None,
-        headers: tuple[str, ...] = (),
+        self, method: str, path: str, *, status: int = 200, headers: tuple[str, ...] = ()
     ) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
-            self.append(Route(method, PREFIX + path, handler, self._tag, status, owner, headers))
+            self.append(Route(method, PREFIX + path, handler, self._tag, status, headers))
             return handler
 
         return declare
 
 
-async def by_api_key(request: web.Request) -> Caller:
-    return await request.app[MANAGER].authenticate(request.headers.get("X-API-Key"))
-
-
-def mount(app: web.Application, routes: list[Route], authenticate: Authenticate = by_api_key) -> None:
+def mount(app: web.Application, routes: list[Route], authenticate: Authenticate) -> None:
     def guarded(route: Route) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(request: web.Request) -> web.Response:
             return await route.serve(request, await authenticate(request))

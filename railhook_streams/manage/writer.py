@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from railhook_streams.core.topics import Headers
+from railhook_streams.core.topics import Headers, Topics
 from railhook_streams.errors import KafkaUnavailable
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_producer
 from railhook_streams.settings import Settings
@@ -82,6 +82,8 @@ class Writer:
         return answer
 
     def _poll(self) -> None:
+        with suppress(KafkaException):  # Connecting now saves the first write half a second.
+            self._kafka.list_topics(Topics.under(self._settings.topic_prefix).config, timeout=1)
         while not self._closing.is_set():
             with suppress(KafkaException):  # A fatal error is raised here too; `write` deals with it.
                 self._kafka.poll(0.05)
