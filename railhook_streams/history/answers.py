@@ -13,7 +13,7 @@ from railhook_streams.history import activity
 from railhook_streams.history.lanes import lane_view, trouble_of, wait_of
 from railhook_streams.history.rows import BLOCKED, PENDING, Delivery, Letter
 from railhook_streams.history.steps import last_response, steps_of
-from railhook_streams.history.table import DELIVERIES, LANES, LETTERS, Selection, projects_in
+from railhook_streams.history.table import DELIVERIES, LANES, LETTERS, Selection, projects_in, short_hash
 from railhook_streams.history.tallies import HOUR_MS
 from railhook_streams.history.views import (
     AttemptView,
@@ -58,8 +58,8 @@ class Answers:
     def trace(self, projects: Sequence[str] | None, event_id: str) -> Trace:
         """None stands for every project."""
         within = "" if projects is None else f"AND +project IN ({','.join('?' * len(projects))})"
-        condition = f"event_id = ? {within} ORDER BY row LIMIT ?"
-        values = event_id, *(projects or ()), MAX_TRACED_DELIVERIES
+        condition = f"event_hash = ? AND event_id = ? {within} ORDER BY row LIMIT ?"
+        values = short_hash(event_id), event_id, *(projects or ()), MAX_TRACED_DELIVERIES
         deliveries = sorted(DELIVERIES.where(self.db, condition, *values), key=lambda d: (d.endpoint, d.at))
         return Trace(
             event_id=event_id,

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from typing import Annotated
 
 from dateutil import parser
@@ -32,6 +33,7 @@ _AGO = re.compile(rf"(?:now ?- ?|-|last )?((?:{_AMOUNT.pattern})+)(?:ago)?")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
+@lru_cache(256)  # The outcomes of one commit share their time.
 def unix_ms(iso: str) -> int:
     return round(datetime.fromisoformat(iso).timestamp() * 1000)
 

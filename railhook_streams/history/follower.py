@@ -22,7 +22,7 @@ from railhook_streams.kafka.provision import read_layout
 from railhook_streams.kafka.registry import ConfigReader
 from railhook_streams.settings import Settings
 
-BATCH_RECORDS = 20_000
+BATCH_RECORDS = 40_000
 BATCH_BYTES = 32 * 1024 * 1024
 POLL_RECORDS = 500
 POLL_S = 0.05

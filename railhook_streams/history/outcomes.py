@@ -5,6 +5,7 @@ redrive or a repeat. So any outcome may be the first, and none is the last.
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import starmap
 from sqlite3 import Connection
 
 from railhook_streams.core.records import Outcome
@@ -49,7 +50,7 @@ class OutcomeFold:
     def take(self, outcomes: list[tuple[Outcome, int, int]]) -> None:
         """Each comes with its time and its offset in the outcomes topic."""
         self._deliveries.load(o.delivery_id for o, _, _ in outcomes if o.delivery_id)
-        self._lanes.load(lane_id(o.endpoint_id or "", o.ordering_key) for o, _, _ in outcomes)
+        self._lanes.load(starmap(lane_id, {(o.endpoint_id or "", o.ordering_key) for o, _, _ in outcomes}))
         for outcome, at, offset in outcomes:
             if outcome.kind in _STEPS:
                 self._step(outcome, at, offset)

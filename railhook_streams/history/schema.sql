@@ -7,33 +7,37 @@ CREATE TABLE positions (
 
 CREATE TABLE erasures (endpoint TEXT PRIMARY KEY, through INTEGER NOT NULL) WITHOUT ROWID;
 
--- deliveries, lanes and letters begin with the columns that table.py expects.
+-- deliveries, lanes and letters begin with the columns that table.py expects. Ids are random, so
+-- each transaction rewrites most pages of an index of them; one of their hashes is a quarter of the size.
 CREATE TABLE deliveries (
-    row INTEGER PRIMARY KEY, id TEXT UNIQUE, endpoint TEXT, event_id TEXT,
+    row INTEGER PRIMARY KEY, id_hash INTEGER, event_hash INTEGER, endpoint TEXT, event_id TEXT,
     project TEXT, status TEXT, at INTEGER, state BLOB,
     lane TEXT, stage INTEGER, place INTEGER, ended_at INTEGER
 );
+CREATE INDEX deliveries_of_id ON deliveries (id_hash);
 CREATE INDEX deliveries_of_project ON deliveries (project, status, at);
 CREATE INDEX deliveries_of_endpoint ON deliveries (endpoint, project, status, at);
-CREATE INDEX deliveries_of_event ON deliveries (event_id);
+CREATE INDEX deliveries_of_event ON deliveries (event_hash);
 CREATE INDEX deliveries_of_lane ON deliveries (lane, stage, place) WHERE lane != '';
 
 CREATE TABLE steps (delivery INTEGER, step INTEGER, state BLOB, PRIMARY KEY (delivery, step)) WITHOUT ROWID;
 
 CREATE TABLE lanes (
-    row INTEGER PRIMARY KEY, id TEXT UNIQUE, endpoint TEXT, event_id TEXT,
+    row INTEGER PRIMARY KEY, id_hash INTEGER, event_hash INTEGER, endpoint TEXT, event_id TEXT,
     project TEXT, status TEXT, at INTEGER, state BLOB
 );
+CREATE INDEX lanes_of_id ON lanes (id_hash);
 CREATE INDEX lanes_of_project ON lanes (project, status, at);
 CREATE INDEX lanes_of_endpoint ON lanes (endpoint, project, status, at);
 
 CREATE TABLE letters (
-    row INTEGER PRIMARY KEY, id TEXT UNIQUE, endpoint TEXT, event_id TEXT,
+    row INTEGER PRIMARY KEY, id_hash INTEGER, event_hash INTEGER, endpoint TEXT, event_id TEXT,
     project TEXT, status TEXT, at INTEGER, state BLOB
 );
+CREATE INDEX letters_of_id ON letters (id_hash);
 CREATE INDEX letters_of_project ON letters (project, status, at);
 CREATE INDEX letters_of_endpoint ON letters (endpoint, project, status, at);
-CREATE INDEX letters_of_event ON letters (event_id);
+CREATE INDEX letters_of_event ON letters (event_hash);
 
 -- Where a letter is in the DLQ topic: one record for each part, or one at position 0.
 CREATE TABLE letter_records (

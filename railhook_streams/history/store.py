@@ -17,7 +17,7 @@ from railhook_streams.history.letters import LetterFold
 from railhook_streams.history.outcomes import OutcomeFold
 from railhook_streams.history.receipts import Receipts
 from railhook_streams.history.rows import DLQ, RESENT, SKIPPED, SUCCESS, letter_id
-from railhook_streams.history.table import projects_in
+from railhook_streams.history.table import DELIVERIES, LANES, LETTERS, R, Table, projects_in
 from railhook_streams.kafka.offsets import Offsets
 
 FORGET_ROWS = 5000
@@ -74,15 +74,14 @@ class Store:
             return True
         condition, values = "endpoint = ? AND at <= ?", (endpoint_id, through_ms)
         with self._change() as (db, outcomes, letters):
-            deliveries = _some_ids(db, "deliveries", condition, *values)
-            dead = _some_ids(db, "letters", condition, *values)
+            deliveries = _some_ids(db, DELIVERIES, condition, *values, limit=FORGET_ROWS)
+            dead = _some_ids(db, LETTERS, condition, *values, limit=FORGET_ROWS)
             outcomes.forget(deliveries, through_ms)
             for row_id in dead:
                 letters.forget(row_id)
             if deliveries or dead:
                 return False
-            lanes = db.execute(f"SELECT id FROM lanes WHERE {condition}", values).fetchall()
-            outcomes.forget_gaps([row_id for (row_id,) in lanes], through_ms)
+            outcomes.forget_gaps([lane.id for lane in LANES.where(db, condition, *values)], through_ms)
             db.execute(f"DELETE FROM notices WHERE {condition}", values)
             db.execute(f"DELETE FROM troubles WHERE {condition}", values)
             db.execute("REPLACE INTO erasures VALUES (?, ?)", values)
@@ -97,7 +96,7 @@ class Store:
         with self._change() as (db, outcomes, letters):
             for project in projects_in(db, "deliveries"):
                 ended = project, SUCCESS, DLQ, SKIPPED, before_ms, before_ms
-                old = _some_ids(db, "deliveries", condition, *ended, limit=left)
+                old = _some_ids(db, DELIVERIES, condition, *ended, limit=left)
                 outcomes.forget(old, before_ms)
                 left -= len(old)
             for (topic, partition), start in starts.items():
@@ -172,8 +171,5 @@ def _ignore(record: Record, error: Exception) -> None:
     )
 
 
-def _some_ids(
-    db: Connection, table: str, condition: str, *values: object, limit: int = FORGET_ROWS
-) -> list[str]:
-    found = db.execute(f"SELECT id FROM {table} WHERE {condition} LIMIT ?", (*values, limit))
-    return [row_id for (row_id,) in found]
+def _some_ids(db: Connection, table: Table[R], condition: str, *values: object, limit: int) -> list[str]:
+    return [row.id for row in table.where(db, f"{condition} LIMIT ?", *values, limit)]

@@ -1,9 +1,10 @@
 """Deliveries, lanes and letters are stored, counted and paged alike."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Generic, TypeVar
+from zlib import crc32
 
 import msgspec
 
@@ -12,11 +13,14 @@ from railhook_streams.history.rows import NO_PROJECT, Delivery, Lane, Letter, Ro
 from railhook_streams.history.tallies import MINUTE_MS, Mark
 
 END_OF_TIME_MS = 2**53
-LOOKUP_IDS = 500
 
 R = TypeVar("R", bound=Row)
 
 encode = msgspec.msgpack.Encoder().encode
+
+
+def short_hash(text: str) -> int:
+    return crc32(text.encode()) - 2**31
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,12 @@ class Table(Generic[R]):
         return [self._decode(state) for (state,) in found]
 
     def get(self, db: Connection, row_id: str) -> R | None:
-        return next(iter(self.where(db, "id = ?", row_id)), None)
+        return next(iter(self.get_all(db, [row_id])), None)
+
+    def get_all(self, db: Connection, row_ids: Collection[str]) -> list[R]:
+        hashes = msgspec.json.encode(sorted(map(short_hash, row_ids))).decode()
+        found = self.where(db, "id_hash IN (SELECT value FROM json_each(?))", hashes)
+        return [row for row in found if row.id in row_ids]
 
     def page(self, db: Connection, of: Selection, skip: int, size: int, *, newest_first: bool) -> list[R]:
         query, values = self.row_query(db, of)
@@ -104,7 +113,8 @@ class Table(Generic[R]):
         if of.endpoint_id:
             index, condition, values = "endpoint", f"{condition} AND endpoint = ?", [*values, of.endpoint_id]
         if of.event_id is not None:
-            index, condition, values = "event", f"{condition} AND event_id = ?", [*values, of.event_id]
+            index, condition = "event", f"{condition} AND event_hash = ? AND event_id = ?"
+            values += [short_hash(of.event_id), of.event_id]
         return f"{self.name} INDEXED BY {self.name}_of_{index} WHERE {condition}", values
 
     def _count_before(self, db: Connection, of: Selection, project: str, status: str, at: int) -> int:
@@ -146,13 +156,11 @@ class Draft(Generic[R]):
         self._last_row: int = db.execute(f"SELECT ifnull(max(row), 0) FROM {table.name}").fetchone()[0]
 
     def load(self, row_ids: Iterable[str]) -> None:
-        wanted = sorted(set(row_ids).difference(self._rows))
+        wanted = set(row_ids).difference(self._rows)
         self._rows.update(dict.fromkeys(wanted))
-        for start in range(0, len(wanted), LOOKUP_IDS):
-            some = wanted[start : start + LOOKUP_IDS]
-            for row in self._table.where(self._db, f"id IN ({','.join('?' * len(some))})", *some):
-                self._rows[row.id] = row
-                self._stored[row.row] = _mark(row)
+        for row in self._table.get_all(self._db, wanted):
+            self._rows[row.id] = row
+            self._stored[row.row] = _mark(row)
 
     def get(self, row_id: str) -> R | None:
         if row_id not in self._rows:
@@ -180,8 +188,12 @@ class Draft(Generic[R]):
             [(*_changing(row), row.row) for row in rows if row.row in self._stored],
         )
         db.executemany(
-            f"INSERT INTO {name} VALUES (?, ?, ?, ?{', ?' * len(columns)})",
-            [(r.row, r.id, r.endpoint, r.event_id, *_changing(r)) for r in rows if r.row not in self._stored],
+            f"INSERT INTO {name} VALUES (?, ?, ?, ?, ?{', ?' * len(columns)})",
+            [
+                (r.row, short_hash(r.id), short_hash(r.event_id), r.endpoint, r.event_id, *_changing(r))
+                for r in rows
+                if r.row not in self._stored
+            ],
         )
         tallies.adjust(db, name, map(_mark, rows), self._stored.values())
 

@@ -5,7 +5,7 @@ import msgspec
 
 from railhook_streams.core.config import Endpoint, Secret
 from railhook_streams.history.rows import BLOCKED, SKIPPED
-from railhook_streams.history.table import DELIVERIES, Selection
+from railhook_streams.history.table import DELIVERIES, Selection, short_hash
 from tests.history.world import START_MS, TOPICS
 
 
@@ -229,3 +229,12 @@ def test_activity_counts_by_minute_and_estimates_durations(world):
         for p in (*minutes[-3:], hours[-1])
     ]
     assert shown == [(0, 0, 0, None, None), (0, 1, 0, 64, 64), (3, 0, 1, 8, 8), (3, 1, 1, 8, 64)]
+
+
+def test_ids_that_share_a_hash_stay_apart(world):
+    assert short_hash("plumless") == short_hash("buckeroo")
+    for id in ("plumless", "buckeroo"):
+        world.admit(id, deliveryId=id)
+    world.deliver("plumless", deliveryId="plumless")
+    assert [world.delivery(id).status for id in ("plumless", "buckeroo")] == ["SUCCESS", "PENDING"]
+    assert world.deliveries(event_id="buckeroo") == ["buckeroo"]
