@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import OFFSET_INVALID, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
 from railhook_streams.core.catalog import type_matches
@@ -170,6 +170,8 @@ class Replay:
             firsts = {tp.partition: answer.result().offset for tp, answer in answers.items()}
         except KafkaException as error:
             raise KafkaUnavailable(f"Kafka did not search {self._topic}: {error.args[0].str()}") from None
+        if OFFSET_INVALID in firsts.values():  # How librdkafka reports that the request timed out.
+            raise KafkaUnavailable(f"Kafka did not search {self._topic} in time. Try again.")
         ends = end_offsets(admin, [(self._topic, number) for number in numbers])
         return {n: range(firsts[n], ends[self._topic, n]) for n in numbers if firsts[n] >= 0}
 
