@@ -65,6 +65,8 @@ def _is_known(ledger: Ledger, arrival: Arrival) -> bool:
     if seen is None:
         return False
     pending = ledger.entry(seen.place) if event.position or arrival.redrive else None
+    if pending and rows.lane_owner(pending.lane) != backlog.owner:
+        return False  # That one is a deleted endpoint's, and is about to be drained.
     if pending and pending.parts and not pending.parts.whole and event.position:
         try:
             parts.add(ledger, backlog, pending, pending.parts, event, arrival.source)
@@ -108,14 +110,14 @@ def _enter(ledger: Ledger, arrival: Arrival, match: Match) -> None:
     ledger.open(backlog, entry)
     if event.position:
         parts.open_set(ledger, backlog, entry)
-    if latest_only:
-        latest.supersede(ledger, backlog, lane, entry)
     if event.sequence is not None and match.ordered and not latest_only and not resent:
         resequencer.arrive(ledger, backlog, lane, event.sequence, entry)
     else:
         entry.late = redrive is not None
         entry.number = (redrive and redrive.number) or (None if match.ordered else 0)
         ledger.append(backlog, lane, entry, redrive=entry.late)
+        if latest_only:
+            latest.supersede(ledger, backlog, lane, entry)
         _fill_its_sequence(ledger, arrival)
     if entry.parts:
         parts.report(ledger, backlog, entry, entry.parts)

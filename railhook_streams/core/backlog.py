@@ -20,6 +20,7 @@ class Backlog:
         "key",
         "next_request_at",
         "owner",
+        "paced_at",
         "ready",
         "requests",
     )
@@ -35,8 +36,11 @@ class Backlog:
         self.answers = False
         """Whether its last request got a reply, of any status."""
         self.next_request_at = 0.0
+        """After a probe or a deferral."""
+        self.paced_at = 0.0
+        """When the rate limit counts its last request as sent."""
         self.cursor = self.agenda_start
-        self.cursor_due = 0.0 if account.pending else math.inf
+        self.cursor_due = 0.0
 
     @property
     def agenda_start(self) -> bytes:

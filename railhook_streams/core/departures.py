@@ -9,7 +9,6 @@ import msgspec
 from railhook_streams.core import latest, parts, requests, rows
 from railhook_streams.core.backlog import Backlog
 from railhook_streams.core.config import Endpoint
-from railhook_streams.core.endings import skip
 from railhook_streams.core.exchange import Request
 from railhook_streams.core.ledger import Ledger
 from railhook_streams.core.policy import Policy
@@ -41,8 +40,10 @@ def depart(ledger: Ledger, backlog: Backlog, room_bytes: float) -> Flight | NoRo
         return math.inf
     if backlog.requests >= (endpoint.max_concurrency or limits.concurrent_requests):
         return math.inf
-    if now < backlog.next_request_at or now < account.paused_until:
-        return max(backlog.next_request_at, account.paused_until)
+    rate = endpoint.rate_limit_per_second
+    paced_at = backlog.paced_at + 1 / rate if rate else 0
+    if now < paced_at or now < backlog.next_request_at or now < account.paused_until:
+        return max(paced_at, backlog.next_request_at, account.paused_until)
 
     for lane, head in _ready_heads(ledger, backlog):
         if (head.parts.size_bytes if head.parts else len(head.event.body)) > room_bytes:
@@ -50,9 +51,8 @@ def depart(ledger: Ledger, backlog: Backlog, room_bytes: float) -> Flight | NoRo
         flight = _board(ledger, backlog, endpoint, lane, head, min(room_bytes, limits.batch_bytes))
         if account.failures >= limits.failures_to_probe:
             backlog.next_request_at = now + limits.probe_s
-        if rate := endpoint.rate_limit_per_second:
-            paced = max(backlog.next_request_at, now - RATE_SLACK_S) + 1 / rate
-            backlog.next_request_at = max(backlog.next_request_at, paced)
+        if rate:
+            backlog.paced_at = max(paced_at, now - RATE_SLACK_S)
         return flight
     return backlog.cursor_due
 
@@ -94,13 +94,11 @@ def _page_in(ledger: Ledger, backlog: Backlog) -> bool:
 def _sendable_head(ledger: Ledger, backlog: Backlog, lane: Lane) -> Entry | None:
     head = ledger.entry(lane.front[0])
     if head is None:
-        while lane.front and ledger.entry(lane.front[0]) is None and not ledger.budget.full:
-            ledger.advance(backlog, lane)
-        ledger.schedule(lane, lane.due)
+        ledger.pass_holes(backlog, lane)
     elif head.parts and not head.parts.whole:
         ledger.schedule(lane, None)
     elif lane.latest_place and latest.is_superseded(ledger, lane, head):
-        skip(ledger, backlog, head, "superseded")
+        latest.drop(ledger, backlog, lane, head)
     else:
         return head
     return None

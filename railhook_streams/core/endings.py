@@ -39,10 +39,12 @@ def give_up(ledger: Ledger, backlog: Backlog, entry: Entry, reason: str, error: 
             for source, event in pieces(ledger, entry)
         )
     )
-    if still_open:
+    seen = ledger.seen(backlog.endpoint_id, entry.delivery_id) if still_open else None
+    if seen and seen.place == entry.place:
         # Parts that come now are in no dead letter, so they must not pass for duplicates.
         ledger.table.delete(rows.seen_key(backlog.endpoint_id, entry.delivery_id))
     ledger.close(backlog, entry)
+    ledger.pass_holes(backlog, lane)  # A disabled endpoint would never get to them.
 
 
 def pieces(ledger: Ledger, entry: Entry) -> Iterator[tuple[Position, Event]]:

@@ -32,6 +32,7 @@ class Intake:
     def publish(self, record: Record) -> bool:
         """Returns False if the commit filled up first; call again with the same record."""
         ledger, project_id = self._ledger, None
+        reached, ledger.meta.fanned_out_to = ledger.meta.fanned_out_to, ""
         try:
             project_id = read_key(record, "project")
             event = read_event(record)
@@ -51,14 +52,13 @@ class Intake:
             )
             return True
         audience = ledger.catalog.audience(project_id, event.type)
-        if not audience and not ledger.meta.fanned_out_to:
+        if not audience and not reached:
             self._skip("filtered", event, source, project_id=project_id)
-        for index in range(bisect_right(audience, ledger.meta.fanned_out_to), len(audience)):
+        for index in range(bisect_right(audience, reached), len(audience)):
             ledger.journal.pass_on(record, self._topics.events, audience[index])
             if ledger.budget.full and index + 1 < len(audience):
                 ledger.meta.fanned_out_to = audience[index]
                 return False
-        ledger.meta.fanned_out_to = ""
         return True
 
     def forwarded(self, record: Record, topic: str, endpoint_id: str) -> bool:

@@ -13,14 +13,24 @@ def comes_too_late(lane: Lane, version: int, *, resent: bool) -> bool:
 
 
 def supersede(ledger: Ledger, backlog: Backlog, lane: Lane, newest: Entry) -> None:
-    previous, head = lane.latest_place, lane.front[0] if lane.front else 0
+    """`newest` has joined the lane."""
+    previous, head = lane.latest_place, lane.front[0]
     lane.version, lane.latest_place = newest.event.version, newest.place
     for place in dict.fromkeys((previous, head)):
         # If each arrival took the head that a commit is about to let go, a busy key would never send.
-        if not place or place in ledger.flying_places or (place == head and ledger.is_about_to_send(lane.id)):
+        spared = place in ledger.flying_places or (place == head and ledger.is_about_to_send(lane.id))
+        if spared or place in (0, newest.place):
             continue
         if (entry := ledger.entry(place)) and entry.policy.latest_only:
-            skip(ledger, backlog, entry, "superseded")
+            drop(ledger, backlog, lane, entry)
+
+
+def drop(ledger: Ledger, backlog: Backlog, lane: Lane, entry: Entry) -> None:
+    """The lane keeps its turn: it has sent nothing, and a busy key would never reach the front."""
+    turn = lane.due
+    skip(ledger, backlog, entry, "superseded")
+    if turn is not None and lane.due is not None and turn < lane.due:
+        ledger.schedule(lane, turn)
 
 
 def is_superseded(ledger: Ledger, lane: Lane, entry: Entry) -> bool:

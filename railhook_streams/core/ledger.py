@@ -16,6 +16,8 @@ from railhook_streams.core.queue import Queues
 from railhook_streams.core.rows import Account, Entry, Lane, Meta, Seen, pack
 from railhook_streams.core.table import Budget, Changes, Table
 
+HOLES_PER_PASS = 1024
+
 
 class Ledger:
     def __init__(
@@ -44,6 +46,7 @@ class Ledger:
         # A Lane object stands for its row only until the next `begin_commit`; keep its id instead.
         self._lanes: dict[bytes, Lane] = {}
         self._changed_lanes: dict[bytes, Lane] = {}
+        self._lanes_in_commit: dict[bytes, Lane] = {}
         self._changed_backlogs: dict[bytes, Backlog] = {}
         self._moving: dict[bytes, None] = {}
         self._moving_in_commit: dict[bytes, None] = {}
@@ -67,11 +70,17 @@ class Ledger:
             known = endpoint or self.catalog.removals.get(endpoint_id)
             account = Account(known.project_id if known else None, endpoint.enabled_at if endpoint else 0)
             backlog = self.backlogs[owner] = Backlog(owner, account)
+            self.save_account(backlog)  # It is how the lanes are found when the endpoint is deleted.
         return backlog
 
     def endpoint_of(self, backlog: Backlog) -> Endpoint | None:
         endpoint = self.catalog.endpoints.get(backlog.endpoint_id)
         return endpoint if endpoint is not None and endpoint.created_at == backlog.created_at else None
+
+    def is_deleted(self, backlog: Backlog) -> bool:
+        # Absence alone proves nothing: a config topic that lost records must not empty the backlogs.
+        known = backlog.endpoint_id in self.catalog.removals or backlog.endpoint_id in self.catalog.endpoints
+        return known and self.endpoint_of(backlog) is None
 
     def save_account(self, backlog: Backlog) -> None:
         self._changed_backlogs[backlog.owner] = backlog
@@ -137,9 +146,12 @@ class Ledger:
             lane.attempts.pop(entry.place, None)
         if lane.front[0] == entry.place:
             self.advance(backlog, lane)
-        else:
+            return
+        # Any other place stays as a hole, which ends a batch: should a crash bring the delivery back,
+        # none behind it has gone first. Versions would leave holes without end, and are never batched.
+        if entry.policy.latest_only:
             self.queues.discard(lane, entry.place)
-            self.save_lane(lane)
+        self.save_lane(lane)
 
     def end_wait_for_parts(self, backlog: Backlog, place: int, deadline: float) -> None:
         self.table.delete(rows.timer_key(deadline, rows.entry_key(place)))
@@ -189,6 +201,13 @@ class Ledger:
         else:
             self.schedule(lane, lane.due)
 
+    def pass_holes(self, backlog: Backlog, lane: Lane) -> None:
+        """Moves a lane past places whose deliveries ended before their turn."""
+        for _ in range(HOLES_PER_PASS):
+            if not lane.front or self.table.get(rows.entry_key(lane.front[0])) is not None:
+                return
+            self.advance(backlog, lane)
+
     def schedule(self, lane: Lane, due: float | None) -> None:
         """Files a lane on the agenda, or takes it off. Either way it is moving."""
         if due != lane.due:
@@ -200,6 +219,10 @@ class Ledger:
         lane.retry_at = None
         self._moving[lane.id] = None
         self.save_lane(lane)
+
+    def has_unstored_lanes(self, owner: bytes) -> bool:
+        """Whether a walk over an endpoint's lanes could miss one."""
+        return any(rows.lane_owner(lane) == owner for lane in (*self._changed_lanes, *self._lanes_in_commit))
 
     def is_moving(self, lane_id: bytes) -> bool:
         return lane_id in self._moving or lane_id in self._moving_in_commit
@@ -248,7 +271,7 @@ class Ledger:
         for owner, backlog in self._changed_backlogs.items():
             self.table.put(rows.ACCOUNT + owner, pack(backlog.account))
         self.table.put(rows.META, pack(self.meta))
-        self._changed_lanes, self._changed_backlogs = {}, {}
+        self._lanes_in_commit, self._changed_lanes, self._changed_backlogs = self._changed_lanes, {}, {}
         if len(self._lanes) > self.limits.cached_lanes:
             self._lanes.clear()
         self._moving_in_commit, self._moving = self._moving, {}
@@ -258,7 +281,7 @@ class Ledger:
     def end_commit(self) -> list[Backlog]:
         """Lets the lanes that have stopped moving send again, and says whose they are."""
         self.table.end_commit()
-        self.committed_places = self._places_in_commit
+        self.committed_places, self._lanes_in_commit = self._places_in_commit, {}
         moved, self._moving_in_commit = self._moving_in_commit, {}
         stirred = {}
         for lane_id in moved:

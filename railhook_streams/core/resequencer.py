@@ -38,6 +38,8 @@ def review(ledger: Ledger, lane: Lane, read_through: float) -> None:
     """Looks at a lane whose timer is due. Intake has read all that was produced by `read_through`."""
     backlog = ledger.backlog(rows.lane_owner(lane.id))
     ledger.set_review(lane, None)
+    if ledger.is_deleted(backlog):
+        return
     gap = _gap(lane)
     # The first retry delay equals the timeout, so the clock alone would break order on any retry.
     if gap and not lane.front and lane.held_since + ledger.limits.gap_timeout_s <= read_through:

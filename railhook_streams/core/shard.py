@@ -112,7 +112,7 @@ class Shard:
         """Returns the endpoints that may have something to send."""
         self._tell_time(now)
         self.upkeep.follow_config()
-        return [backlog for backlog in self._ledger.backlogs.values() if backlog.account.pending]
+        return list(self._ledger.backlogs.values())
 
     def tend(self, now: float) -> None:
         self._tell_time(now)

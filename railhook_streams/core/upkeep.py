@@ -78,7 +78,7 @@ class Upkeep:
             start(("lanes", b""), self._sweep_lanes())
         if now >= self._drain_at:
             self._drain_at = math.inf
-            for backlog in filter(self._is_deleted, ledger.backlogs.values()):
+            for backlog in filter(ledger.is_deleted, ledger.backlogs.values()):
                 start(("drain", backlog.owner), self._drain(backlog))
         while ledger.waking:
             owner, backlog = ledger.waking.popitem()
@@ -131,20 +131,15 @@ class Upkeep:
             account.waking_since = 0
             ledger.save_account(backlog)
 
-    def _is_deleted(self, backlog: Backlog) -> bool:
-        # Absence alone proves nothing: a config topic that lost records must not empty the backlogs.
-        catalog = self._ledger.catalog
-        known = backlog.endpoint_id in catalog.removals or backlog.endpoint_id in catalog.endpoints
-        return known and self._ledger.endpoint_of(backlog) is None
-
     def _drain(self, backlog: Backlog) -> Job:
         ledger = self._ledger
         prefix = rows.LANE + backlog.owner + b"\0"
+        incomplete = backlog.requests or ledger.has_unstored_lanes(backlog.owner)
         for key in ledger.table.walk(prefix, rows.end_of(prefix)):
             while key[1:] not in backlog.flying and self._drain_one(backlog, ledger.lane(key[1:])):
                 yield
             yield
-        if backlog.account.pending or backlog.requests:
+        if incomplete or backlog.account.pending:
             self._drain_at = min(self._drain_at, ledger.now + RECHECK_S)
         else:
             ledger.close_account(backlog)

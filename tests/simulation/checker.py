@@ -153,7 +153,7 @@ class _Judge:
             if event.endpoint and event.id:
                 identity = delivery_id(event.endpoint, event.id, event.source, event.replay)
                 self.inputs[identity].append((place, event))
-            if event.endpoint and event.sequence:
+            if event.endpoint and event.sequence and not event.replay:
                 self.lane(event.endpoint, event.key).sequenced[event.sequence].append(event)
         self.letters = [msgspec.json.decode(value, type=_Letter) for value in dead_letters]
         self.requests = [(request, members(request)) for request in received]

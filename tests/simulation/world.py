@@ -46,6 +46,7 @@ class World:
         self.workers = []
         self.endpoints = {}
         self.subscriptions = {}
+        """Deleted ones too: they say how an event is treated if its endpoint comes back."""
         self.receivers = {}
         self.restarting = set()
         self.produced = []
@@ -116,7 +117,7 @@ class World:
         )
         self.configure(self.endpoints.pop(name), delete=True)
         for key in [key for key in self.subscriptions if key[0] == name]:
-            self.configure(self.subscriptions.pop(key), delete=True)
+            self.configure(self.subscriptions[key], delete=True)
 
     def subscribe(self, name=SHOP, event_type="order.*", *, ordering_enabled=True, **fields):
         """Creates the endpoint if need be, and returns its receiver."""
@@ -172,14 +173,15 @@ class World:
         self.kafka.produce(self.topics.events, partition, to.encode(), value, headers)
         self._expect(event, to, ("events", partition), replay=replay, forwarded=partition != self.home(to))
 
-    def publish(self, *ids, form=forms.envelope, **fields):
+    def publish(self, *ids, project="default", form=forms.envelope, **fields):
         for event_id in ids:
             event = forms.Draft(event_id, **fields)
             value, headers = form(event)
             self.say(f"publish: {value[:120]} {headers or ''}")
-            self.kafka.produce(self.topics.publish, self.home("default"), b"default", value, headers)
+            self.kafka.produce(self.topics.publish, self.home(project), project.encode(), value, headers)
             for name in self.receivers:
-                self._expect(event, name, "publish", optional=self._subscription_for(name, event) is None)
+                wanted = project == "default" and self._subscription_for(name, event)
+                self._expect(event, name, "publish", optional=not wanted)
 
     def _subscription_for(self, name, event):
         return self.subscriptions.get((name, event.type.partition(".")[0] + ".*"))

@@ -1,0 +1,86 @@
+import pytest
+
+from tests.simulation.receiver import Answer
+
+
+def produce_versions(world, *versions, **fields):
+    for version in versions:
+        world.produce(f"v{version}", version=version, **fields)
+
+
+def test_a_higher_version_supersedes_what_waits_and_a_stale_one_is_skipped(world):
+    shop = world.subscribe(latest_only=True)
+    shop.script(Answer(after_s=10))
+    produce_versions(world, 1)
+    world.run(1)
+    produce_versions(world, 2, 4, 3)
+    world.run(20)
+    assert shop.seen == ["v1", "v4"]
+    assert world.skipped == [("v2", "superseded"), ("v3", "superseded")]
+
+
+def test_versions_count_within_a_key(world):
+    shop = world.subscribe(latest_only=True)
+    produce_versions(world, 9, key="a")
+    produce_versions(world, 1, key="b")
+    world.run(1)
+    assert shop.seen == ["v9", "v1"]
+
+
+def test_versions_do_not_go_backward_across_a_retry_a_restart_or_a_redrive(world):
+    shop = world.subscribe(latest_only=True)
+    shop.script(400, 500)
+    for version in (1, 2, 4):
+        produce_versions(world, version)
+        world.run(1)
+    world.restart(wipe=True)
+    world.redrive()
+    produce_versions(world, 3)
+    world.run(hours=1)
+    assert shop.seen == ["v1", "v2", "v4"]
+
+
+def test_the_highest_version_can_be_redriven(world):
+    shop = world.subscribe(latest_only=True)
+    shop.script(400)
+    produce_versions(world, 1)
+    world.run(1)
+    world.redrive()
+    world.run(1)
+    assert shop.accepted == ["v1"]
+
+
+def test_no_gap_is_waited_for(world):
+    shop = world.subscribe(latest_only=True)
+    produce_versions(world, 7, sequence=7)
+    world.run(1)
+    assert shop.seen == ["v7"]
+    world.run(minutes=5)
+    assert world.outcomes("gap_timeout") == []
+
+
+def test_an_event_without_a_version_is_invalid(world):
+    world.subscribe(latest_only=True)
+    world.produce("a")
+    world.run(1)
+    assert world.dead == [("a", "invalid_event")]
+
+
+@pytest.mark.parametrize("other_keys", [0, 400])
+def test_a_key_that_changes_faster_than_commits_is_not_starved(make_world, other_keys):
+    world = make_world(ready_lanes=4)
+    world.add_endpoint(max_concurrency=1)
+    shop = world.subscribe(latest_only=True)
+    world.run(1)
+    for n in range(other_keys):
+        world.produce(f"other{n}", key=f"other{n}", version=1)
+        if n == 10:
+            world.run(0.02)
+            produce_versions(world, 0, key="busy")
+            world.run(0.02)
+    for version in range(1, 1000):
+        produce_versions(world, version, key="busy")
+        world.run(0.001)
+    busy = [name for name in shop.seen if name.startswith("v")]
+    world.run(10)
+    assert len(busy) >= (1 if other_keys else 20)

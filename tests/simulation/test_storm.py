@@ -1,0 +1,137 @@
+"""The seeded storm, and bugs planted to show that it would notice."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from railhook_streams.core import latest, resequencer
+from railhook_streams.core.ledger import Ledger
+from railhook_streams.core.records import DeadEvent
+from railhook_streams.core.upkeep import Upkeep
+from railhook_streams.engine.engine import Engine
+from tests.simulation.kafka import Group, Kafka, Transaction
+from tests.simulation.storm import Failure, simulate
+from tests.simulation.worker import Session
+
+SEEDS = 400
+SEEDS_PER_TEST = 20
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
+def test_the_promises_hold_through_a_storm_of_faults(first):
+    verdicts = [simulate(seed)[1] for seed in range(first, first + SEEDS_PER_TEST)]
+    assert sum(verdict.counts["delivered"] for verdict in verdicts) > 100
+
+
+def test_a_seed_tells_the_same_story_in_any_process():
+    script = (
+        "from tests.simulation.storm import simulate\nfor s in range(8): print(simulate(s)[0].transcript())"
+    )
+    stories = {
+        subprocess.run(
+            [sys.executable, "-c", script],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            capture_output=True,
+            check=True,
+        ).stdout
+        for hash_seed in ("1", "2")
+    }
+    assert len(stories) == 1
+
+
+def send_before_commit(patch):
+    commit = Engine._commit
+
+    async def hasty(engine, drafts):
+        for draft in drafts:
+            shard = engine.shards[draft.partition]
+            engine._ports.disks[draft.partition].write(draft.changes, 0)
+            engine.dispatcher.stir(shard, shard.end_commit(engine._clock()))
+        await commit(engine, drafts)
+
+    patch(Engine, "_commit", hasty)
+
+
+def skip_the_fence(patch):
+    patch(Group, "fence", lambda *_: None)
+    patch(Kafka, "begin", lambda kafka, *_: Transaction(kafka.loop))
+
+
+def send_without_the_lease(patch):
+    patch(Session, "holds_lease", lambda _: True)
+
+
+def check_only_the_previous_position_for_a_gap(patch):
+    arrive = resequencer.arrive
+
+    def careless(ledger, backlog, lane, sequence, entry):
+        if lane.held and lane.lowest_held == sequence - 1:
+            lane.expected = max(lane.expected, lane.lowest_held)
+        arrive(ledger, backlog, lane, sequence, entry)
+
+    patch(resequencer, "arrive", careless)
+
+
+def time_gaps_out_by_the_clock_alone(patch):
+    async def nothing(_):
+        pass
+
+    patch(Engine, "_read_to_ends", nothing)
+
+
+def forget_the_late_mark(patch):
+    patch(resequencer, "_append_late", lambda ledger, *rest: ledger.append(*rest))
+
+
+def let_a_stale_version_in(patch):
+    patch(latest, "comes_too_late", lambda *_, **__: False)
+
+
+def tidy_the_bytes_of_a_dead_letter(patch):
+    of = DeadEvent.of
+
+    def tidy(event):
+        event.body = event.body.replace(b"1.10", b"1.1")
+        return of(event)
+
+    patch(DeadEvent, "of", tidy)
+
+
+def drop_a_deleted_backlog_silently(patch):
+    patch(Upkeep, "_drop", lambda upkeep, *rest: upkeep._ledger.close(*rest))
+
+
+def never_forget_a_lane(patch):
+    patch(Ledger, "forget_lane", lambda ledger, lane: lane)
+
+
+@pytest.mark.parametrize(
+    ("plant", "finding"),
+    [
+        (send_before_commit, "rewinds: "),
+        (skip_the_fence, "renumbered: |lost: |rewinds: "),
+        (send_without_the_lease, "rewinds: "),
+        (check_only_the_previous_position_for_a_gap, "order: |marks: "),
+        (time_gaps_out_by_the_clock_alone, "though it was produced in time"),
+        (forget_the_late_mark, "without a mark"),
+        (let_a_stale_version_in, r"version \d+ came after"),
+        (tidy_the_bytes_of_a_dead_letter, "bytes: "),
+        (drop_a_deleted_backlog_silently, "undrained: "),
+        (never_forget_a_lane, "leaked: "),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
+    plant(monkeypatch.setattr)
+    for seed in range(SEEDS):
+        try:
+            simulate(seed)
+        except Failure as failure:
+            if re.search(finding, str(failure).rpartition(f"Seed {seed} failed")[2]):
+                return
+    pytest.fail(f"none of {SEEDS} seeds found the bug")
