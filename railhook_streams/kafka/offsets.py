@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
@@ -10,13 +11,7 @@ from railhook_streams.errors import KafkaUnavailable
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S
 
 RETRY_PAUSE_S = 0.1
-# A topic that was created a moment ago answers with these too.
-_LEADER_IS_MOVING = {
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.OFFSET_NOT_AVAILABLE,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-}
+METADATA_TIMEOUT_S = 2.0
 
 Offsets = dict[tuple[str, int], int]
 
@@ -32,20 +27,32 @@ def start_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) -> 
 
 def _list_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]], spec: OffsetSpec) -> Offsets:
     request = {TopicPartition(topic, partition): spec for topic, partition in partitions}
-    if not request:
-        return {}
+    topics = sorted({tp.topic for tp in request})
     deadline = time.monotonic() + REQUEST_TIMEOUT_S
-    while True:
-        answers = admin.list_offsets(
-            request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=REQUEST_TIMEOUT_S
-        )
+    while request:
         try:
-            return {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
+            return _ask(admin, request)
         except KafkaException as failure:
             error = failure.args[0]
-            if error.code() not in _LEADER_IS_MOVING or time.monotonic() > deadline:
-                topics = ", ".join(sorted({tp.topic for tp in request}))
-                raise KafkaUnavailable(
-                    f"Kafka did not give the offsets of {topics}: {error.str()}"
-                ) from failure
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED or time.monotonic() > deadline:
+            raise KafkaUnavailable(f"Kafka did not give the offsets of {', '.join(topics)}: {error.str()}")
         time.sleep(RETRY_PAUSE_S)
+        find_leaders(admin, topics)
+    return {}
+
+
+def find_leaders(admin: AdminClient, topics: Iterable[str]) -> None:
+    """librdkafka asks the leaders that it has cached for offsets, and never corrects them by itself."""
+    with suppress(KafkaException):
+        for topic in topics:
+            admin.list_topics(topic, METADATA_TIMEOUT_S)
+
+
+def _ask(admin: AdminClient, request: dict[TopicPartition, OffsetSpec]) -> Offsets:
+    answers = admin.list_offsets(
+        request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=REQUEST_TIMEOUT_S
+    )
+    offsets = {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
+    if min(offsets.values()) < 0:  # How a broker that does not answer is reported.
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+    return offsets

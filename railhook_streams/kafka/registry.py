@@ -17,7 +17,7 @@ from railhook_streams.core.config import Item
 from railhook_streams.core.topics import Topics
 from railhook_streams.errors import KafkaUnavailable
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_admin, new_producer, new_reader
-from railhook_streams.kafka.offsets import end_offsets
+from railhook_streams.kafka.offsets import end_offsets, find_leaders
 from railhook_streams.settings import Settings
 
 SETTLE_S = 0.05
@@ -34,6 +34,7 @@ class ConfigReader:
         self.catalog = Catalog()
         self._topic = Topics.under(settings.topic_prefix).config
         self._admin = new_admin(settings)
+        find_leaders(self._admin, [self._topic])  # Or the first read sometimes takes seconds.
         # Only a worker's note of a 410 is written in a transaction, and it is true even if that
         # aborts. Reading uncommitted keeps one frozen worker from stalling everyone's config.
         self._reader = new_reader(settings, {"isolation.level": "read_uncommitted"})
