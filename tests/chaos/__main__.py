@@ -1,6 +1,7 @@
 """`python -m tests.chaos [fault ...]`: real faults under load, judged by the simulator's checker."""
 
 import argparse
+import logging
 import sys
 import time
 import traceback
@@ -103,6 +104,7 @@ def main():
         "python -m tests.chaos", epilog=f"faults:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("faults", nargs="*", metavar="fault", help="all, if none is named")
+    logging.getLogger("librdkafka").disabled = True  # Our own clients would report each outage.
     names = parser.parse_args().faults
     if unknown := sorted(set(names) - set(FAULTS)):
         parser.error(f"unknown: {', '.join(unknown)}. The faults are:\n{listing}")

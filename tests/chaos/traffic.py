@@ -3,7 +3,6 @@
 import itertools
 import json
 import threading
-import time
 import zlib
 
 from tests.simulation.checker import Produced
@@ -48,7 +47,7 @@ class Traffic:
                 self._send_next(next(self._turns))
 
     def send(self, endpoint, id, *, partition=-1, **fields):
-        body = json.dumps({"id": id, "at": time.time()}).encode()
+        body = json.dumps({"about": id}).encode()
         value = json.dumps({"id": id, "type": "order.paid", "data": json.loads(body)} | fields)
         self._stack.produce(endpoint, value, partition=partition, flush=False)
         ordered = not endpoint.startswith("unordered")
@@ -88,7 +87,7 @@ class Traffic:
             self.send(endpoint, id)
 
     def _publish(self, id):
-        body = json.dumps({"id": id, "at": time.time()}).encode()
+        body = json.dumps({"about": id}).encode()
         self._stack.publish(id=id, type=PUBLISHED_TYPE, data=body, flush=False)
         self.produced += [Produced(name, id, body) for name in self.endpoints if name.startswith("published")]
 

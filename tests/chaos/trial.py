@@ -75,7 +75,7 @@ class Trial:
         worker.kill()
 
     def thaw(self, worker):
-        self._thaws.append(time.time())
+        self._thaws.append(time.time() - 0.001)  # Timestamps are rounded down.
         worker.thaw()
 
     # Waiting
@@ -96,14 +96,14 @@ class Trial:
         self.wait(balanced, "every worker to have its partitions")
 
     def wait_flowing(self):
-        """Until every endpoint has had an event that was produced after this call."""
+        """Until every endpoint has had a request that a worker made after this call."""
         since, waiting, earlier = time.time(), set(self.traffic.endpoints), len(self.receiver.requests)
 
         def flowing():
             nonlocal earlier
             news = self.receiver.requests[earlier:]
             earlier += len(news)
-            waiting.difference_update(request.path[1:] for request in news if request.json["at"] > since)
+            waiting.difference_update(request.path[1:] for request in news if _signed_at(request) > since)
             return not waiting
 
         self.wait(flowing, lambda: f"deliveries to {sorted(waiting)}")
@@ -156,5 +156,8 @@ class Trial:
             self.shortfalls.append(str(error))
 
     def _left_before_a_thaw(self, request):
-        signed_at = int(request.headers["X-Timestamp"]) / 1000
-        return any(signed_at < thawed_at - 1 and request.at > thawed_at for thawed_at in self._thaws)
+        return any(_signed_at(request) < thawed_at < request.at for thawed_at in self._thaws)
+
+
+def _signed_at(request):
+    return int(request.headers["X-Timestamp"]) / 1000

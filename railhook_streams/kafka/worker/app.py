@@ -81,7 +81,7 @@ class App(faust.App):
     def __init__(self, settings: Settings) -> None:
         mode.loop.use("uvloop")
         # Faust's banner is no log line, and names settings that do not apply.
-        faust.cli.worker.worker.on_worker_created = lambda *_: None  # type: ignore[method-assign, assignment]
+        faust.cli.worker.worker.on_worker_created = lambda *_: None  # type: ignore[method-assign]
         self.runtime = Runtime(settings)
         super().__init__(
             settings.topic_prefix,
@@ -125,7 +125,7 @@ class App(faust.App):
         try:
             probe = await self.loop.create_server(asyncio.Protocol, host, port)
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise RailhookError(
                 f"Cannot listen on {host}:{port}: {cause}. Change --web-port or RAILHOOK_BIND_HOST."
             ) from None

@@ -20,7 +20,7 @@ from railhook_streams.engine.ports import Fetch
 from railhook_streams.engine.telemetry import Telemetry
 from railhook_streams.errors import KafkaUnavailable, RailhookError
 from railhook_streams.http.sender import Sender
-from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_admin
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S
 from railhook_streams.kafka.inquiry import Inquiry
 from railhook_streams.kafka.provision import list_topics
 from railhook_streams.kafka.worker.config_feed import ConfigFeed
@@ -62,7 +62,6 @@ class Runtime:
         self._equipment = equipment = Equipment(
             settings,
             dataclasses.replace(limits, requests_in_flight=requests),
-            new_admin(settings),
             ConfigFeed(settings, self._config_changed),
             Membership(consumer, settings.session_timeout_s),
             Feed(consumer, settings),
@@ -71,7 +70,7 @@ class Runtime:
             Sender(settings),
             self._telemetry,
         )
-        stalls = Stalls(settings, equipment.admin)
+        stalls = Stalls(settings)
         self._chores = [
             _vital(equipment.config.follow()),
             _vital(self._check_consumer(equipment)),

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from confluent_kafka.admin import AdminClient
-
 from railhook_streams.core.limits import Limits
 from railhook_streams.core.rows import META
 from railhook_streams.core.shard import Draft, World, check_layout
@@ -18,6 +16,7 @@ from railhook_streams.engine.engine import Engine
 from railhook_streams.engine.ports import Ports, Sender
 from railhook_streams.engine.telemetry import Telemetry
 from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.kafka.clients import new_admin
 from railhook_streams.kafka.offsets import Offsets, end_offsets, start_offsets
 from railhook_streams.kafka.provision import read_layout
 from railhook_streams.kafka.worker.config_feed import ConfigFeed
@@ -42,7 +41,6 @@ class Equipment:
 
     settings: Settings
     limits: Limits
-    admin: AdminClient
     config: ConfigFeed
     membership: Membership
     feed: Feed
@@ -63,6 +61,7 @@ class Session:
             (topic, partition) for topic in self._topics.inputs for partition in sorted(partitions)
         ]
         self._generation = equipment.membership.generation
+        self._admin = new_admin(self._settings)  # An old one may go on asking a broker that has died.
         self._transactions = Thread("transactions")
         self._queries = Thread("queries")
         self._transactor: Transactor | None = None
@@ -100,9 +99,7 @@ class Session:
         return await self._transactions.call(partial(self._transactor.commit, drafts), CALL_DEADLINE_S)
 
     async def input_ends(self) -> Offsets:
-        return await self._queries.call(
-            partial(end_offsets, self._equipment.admin, self._inputs), CALL_DEADLINE_S
-        )
+        return await self._queries.call(partial(end_offsets, self._admin, self._inputs), CALL_DEADLINE_S)
 
     async def refresh_config(self) -> None:
         await self._equipment.config.refresh()
@@ -115,9 +112,7 @@ class Session:
     async def _restore(self) -> World:
         equipment, started = self._equipment, time.monotonic()
         log.info("Restoring partitions %s", sorted(self.partitions))
-        layout = await self._queries.call(
-            partial(read_layout, equipment.admin, self._settings), CALL_DEADLINE_S
-        )
+        layout = await self._queries.call(partial(read_layout, self._admin, self._settings), CALL_DEADLINE_S)
         world = World(
             self._topics, layout.partitions, layout.topic_ids, equipment.config.catalog, equipment.limits
         )
@@ -137,7 +132,7 @@ class Session:
 
     def _restore_disks(self, world: World, ends: dict[int, int]) -> None:
         store, changelog = self._equipment.store, self._topics.changelog
-        max_age_s = max_disk_age_s(self._equipment.admin, changelog)
+        max_age_s = max_disk_age_s(self._admin, changelog)
         store.remove_stale(set(range(world.partitions)) - self.partitions, max_age_s)
         for partition in self.partitions:
             self._disks[partition] = store.open_disk(
@@ -152,9 +147,7 @@ class Session:
 
     async def _start_engine(self, world: World) -> Engine:
         equipment = self._equipment
-        starts = await self._queries.call(
-            partial(start_offsets, equipment.admin, self._inputs), CALL_DEADLINE_S
-        )
+        starts = await self._queries.call(partial(start_offsets, self._admin, self._inputs), CALL_DEADLINE_S)
         await self._confirm_ownership()
         ports = Ports(self, dict(self._disks), equipment.sender, time.time, random.random)
         self.engine = engine = Engine(world, ports, equipment.telemetry)
@@ -182,7 +175,7 @@ class Session:
         while True:
             await asyncio.sleep(WATCH_INTERVAL_S)
             layout = await self._queries.call(
-                partial(read_layout, self._equipment.admin, self._settings), CALL_DEADLINE_S
+                partial(read_layout, self._admin, self._settings), CALL_DEADLINE_S
             )
             check_layout(layout.partitions, layout.topic_ids, world)
 

@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 
 from railhook_streams.core.topics import Topics
 from railhook_streams.errors import KafkaUnavailable
-from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, aiokafka_security
+from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, aiokafka_security, new_admin
 from railhook_streams.kafka.offsets import Offsets, end_offsets
 from railhook_streams.kafka.provision import read_layout
 from railhook_streams.kafka.worker.threads import Thread
@@ -35,9 +35,9 @@ log = logging.getLogger(__name__)
 
 
 class Stalls:
-    def __init__(self, settings: Settings, admin: AdminClient) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._admin = admin
+        self._admin = new_admin(settings)
         self._topics = Topics.under(settings.topic_prefix)
         self._thread = Thread("stalls")
         self._since: dict[tuple[tuple[str, int], int], float] = {}
@@ -55,6 +55,7 @@ class Stalls:
                     await self._free(stalled)
             except (KafkaUnavailable, KafkaException, KafkaError, TimeoutError):
                 self._since = {}  # An outage is no stall, and a failed repair is not repeated at once.
+                self._admin = new_admin(self._settings)
 
     def _newly_stalled(self, blocked: Offsets, now: float) -> Offsets:
         self._since = {place: self._since.get(place, now) for place in blocked.items()}
@@ -114,4 +115,4 @@ def blocked_offsets(admin: AdminClient, partitions: list[tuple[str, int]]) -> Of
         request_timeout=REQUEST_TIMEOUT_S,
     )
     stable = {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
-    return {partition: offset for partition, offset in stable.items() if offset < ends[partition]}
+    return {partition: offset for partition, offset in stable.items() if 0 <= offset < ends[partition]}

@@ -93,7 +93,7 @@ class Transactor:
 
     def close(self) -> None:
         """The callbacks of unsent records would keep the producer, and its connections, for ever."""
-        with suppress(KafkaException):
+        with suppress(KafkaException, SystemError):
             self._producer.purge()
             self._producer.flush(1)
         del self._producer
@@ -135,6 +135,10 @@ class Transactor:
             yield
         except KafkaException as failure:
             raise _explain(self._settings, doing, failure.args[0]) from None
+        except SystemError as failure:  # How a fatal error comes out of a flush that also runs callbacks.
+            if not isinstance(failure.__cause__, KafkaException):
+                raise
+            raise _explain(self._settings, doing, failure.__cause__.args[0]) from None
 
 
 def _explain(settings: Settings, doing: str, error: KafkaError) -> RailhookError:
