@@ -45,16 +45,14 @@ def test_a_seed_tells_the_same_story_in_any_process():
 
 
 def send_before_commit(patch):
-    commit = Engine._commit
+    advance = Ledger.advance
 
-    async def hasty(engine, drafts):
-        for draft in drafts:
-            shard = engine.shards[draft.partition]
-            engine._ports.disks[draft.partition].write(draft.changes, 0)
-            engine.dispatcher.stir(shard, shard.end_commit(engine._clock()))
-        await commit(engine, drafts)
+    def hasty(ledger, backlog, lane):
+        advance(ledger, backlog, lane)
+        backlog.ready[lane.id] = None
 
-    patch(Engine, "_commit", hasty)
+    patch(Ledger, "advance", hasty)
+    patch(Ledger, "is_moving", lambda *_: False)
 
 
 def skip_the_fence(patch):
