@@ -40,11 +40,19 @@ from railhook_streams.settings import Settings
 
 PROGRESS_S = 0.05
 
+
+def _name(text: str) -> str:
+    # An unset shell variable must not turn a narrow redrive into a wide one.
+    if not text.encode():
+        raise click.BadParameter("It is empty.")
+    return text
+
+
 _filters = options(
-    click.option("--project", metavar="ID", help="By default, all of them."),
-    click.option("--endpoint", metavar="ID"),
-    click.option("--event", metavar="ID"),
-    click.option("--reason", help="Such as rejected or attempts_exhausted."),
+    click.option("--project", metavar="ID", type=_name, help="By default, all of them."),
+    click.option("--endpoint", metavar="ID", type=_name),
+    click.option("--event", metavar="ID", type=_name),
+    click.option("--reason", metavar="REASON", type=_name, help="Such as rejected or attempts_exhausted."),
     click.option("--from", "--since", "start", metavar="TIME", help="Such as '2h ago' or 2026-03-04 (UTC)."),
     click.option("--to", "--until", "end", metavar="TIME"),
     click.option("--hidden", is_flag=True, help="Also take those that were hidden."),
@@ -186,7 +194,11 @@ def _wait_for(follower: Follower) -> None:
 
 
 def _selections(answers: Answers, filters: dict[str, Any], times: dict[str, int]) -> list[Selection]:
-    projects = [filters["project"]] if filters["project"] else projects_in(answers.db, LETTERS.name)
+    projects = list(projects_in(answers.db, LETTERS.name))
+    if named := filters["project"]:
+        if named not in projects and named not in answers.catalog.projects:
+            raise RailhookError(f"There is no project {named!r}.")
+        projects = [named]
     reasons = [filters["reason"].lower()] if filters["reason"] else None
     each = [Selection([p], reasons, filters["endpoint"], filters["event"], **times) for p in projects]
     return each if filters["hidden"] else [answers.unhidden(of) for of in each]

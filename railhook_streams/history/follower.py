@@ -89,8 +89,8 @@ class Follower:
         layout = read_layout(self._admin, self._settings)
         partitions = [(topic, number) for topic in self._topics for number in range(layout.partitions)]
         starts = start_offsets(self._admin, partitions)
-        positions = self._store.resume(layout.topic_ids, starts, end_offsets(self._admin, partitions))
-        self.complete_to = None
+        ends, self.complete_to = end_offsets(self._admin, partitions), None
+        positions = self._store.resume(layout.topic_ids, starts, ends)
         self._store.receipts = Receipts(layout.topic_ids[self._store.topics.dlq])
         overrides = {"auto.offset.reset": "error", "fetch.wait.max.ms": 100}
         with (

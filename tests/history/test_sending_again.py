@@ -185,3 +185,8 @@ def test_erasure_takes_the_history_and_leaves_nothing_to_redrive_or_replay(live)
     customer.subscribe(customer.endpoint(id=customer.id))
     assert customer.expect(200, "POST", "replay/estimate", {"fromDate": "1h"})["estimatedDeliveries"] == 0
     second_api.stop()
+
+
+def test_an_empty_filter_does_not_widen_a_redrive(live):
+    refused = live.cli("dlq", "retry", "--endpoint", "", "--reason", "rejected", check=False)
+    assert (refused.returncode, "It is empty" in refused.stderr) == (2, True)

@@ -16,7 +16,18 @@ import { myProjects, signIn, topBar } from "./shell.js";
 import { heading } from "./ui.js";
 
 const REFRESH_MS = 2000;
-const PAGES = new Map(Object.entries({ overview, lanes, deliveries, dlq, endpoints, replay, "endpoints/": endpoint, "events/": events }));
+const PAGES = new Map(
+  Object.entries({
+    overview,
+    lanes,
+    deliveries,
+    dlq,
+    endpoints,
+    replay,
+    "endpoints/": endpoint,
+    "events/": events,
+  }),
+);
 const NOWHERE = { title: "Not found", show: () => heading("There is no such page") };
 
 const app = document.getElementById("app");
@@ -39,16 +50,21 @@ async function start() {
 async function update() {
   clearTimeout(timer);
   if (!projects.length) return;
-  if (!projects.some(({ id }) => id === here().project)) return location.replace(path`#/${projects[0].id}/overview`);
+  if (!projects.some(({ id }) => id === here().project))
+    return location.replace(path`#/${projects[0].id}/overview`);
   const turn = ++latestTurn;
   const route = here();
   const page = PAGES.get(route.page + (route.id ? "/" : "")) ?? NOWHERE;
-  const { answer, error } = await Promise.resolve(page.load?.(route)).then((answer) => ({ answer }), (error) => ({ error }));
+  const { answer, error } = await Promise.resolve(page.load?.(route)).then(
+    (answer) => ({ answer }),
+    (error) => ({ error }),
+  );
   if (turn !== latestTurn) return;
   if (error?.status === 401) return start();
   document.title = `${route.id ?? page.title} · railhook-streams`;
   if (!error) draw(page.show(answer, route), page.load && behind());
-  else if (shownHash === location.hash && error.status !== 404 && error.status !== 400) warn(`${error.message} This page may be out of date.`);
+  else if (shownHash === location.hash && error.status !== 404 && error.status !== 400)
+    warn(`${error.message} This page may be out of date.`);
   else draw(failure(error, route));
   if (page.load) timer = setTimeout(() => document.hidden || update(), REFRESH_MS);
 }
@@ -56,13 +72,20 @@ async function update() {
 function behind() {
   const historyBehind = takeHistoryBehind();
   if (!historyBehind) return null;
-  const reach = historyBehind === "starting" ? "Some of it is still missing." : `It is complete to ${utc(historyBehind)}.`;
+  const reach =
+    historyBehind === "starting"
+      ? "Some of it is still missing."
+      : `It is complete to ${utc(historyBehind)}.`;
   return `History is catching up with Kafka. ${reach} Deliveries do not wait for it.`;
 }
 
 function failure({ status, message }, { page, id }) {
   const way = status === 400 && !id ? h("a.button", { href: link(page) }, "Clear the filters") : null;
-  return heading({ 400: "Check the filters", 404: "Not found" }[status] ?? "Cannot show this page", message, way);
+  return heading(
+    { 400: "Check the filters", 404: "Not found" }[status] ?? "Cannot show this page",
+    message,
+    way,
+  );
 }
 
 function warn(message) {
@@ -73,11 +96,16 @@ function warn(message) {
 function draw(content, warning) {
   const place = location.hash.split("?")[0];
   const moved = place !== shownHash?.split("?")[0];
-  patch(app, h("div", { id: "app" },
-    topBar(projects, start),
-    h("p.banner", { id: "banner", role: "status" }, warning),
-    h("main", { "data-key": place }, content),
-  ));
+  patch(
+    app,
+    h(
+      "div",
+      { id: "app" },
+      topBar(projects, start),
+      h("p.banner", { id: "banner", role: "status" }, warning),
+      h("main", { "data-key": place }, content),
+    ),
+  );
   if (moved && shownHash) {
     app.querySelector("h1").focus();
     scrollTo(0, 0);

@@ -12,13 +12,25 @@ function ceiling(peak) {
 }
 
 function chart(title, figure, points, series, top, say, marks) {
-  const tip = (point) => [utc(point.at), ...series.map(({ key, name }) => `${name}: ${say(point[key] ?? 0)}`)];
+  const tip = (point) => [
+    utc(point.at),
+    ...series.map(({ key, name }) => `${name}: ${say(point[key] ?? 0)}`),
+  ];
   const columns = points.map((point, x) =>
-    h("rect.column", { x, y: 0, width: 1, height: HEIGHT }, h("title", tip(point).join("\n"))));
+    h("rect.column", { x, y: 0, width: 1, height: HEIGHT }, h("title", tip(point).join("\n"))),
+  );
   const frame = { viewBox: `0 0 ${points.length} ${HEIGHT}`, preserveAspectRatio: "none" };
-  return h("figure.card.chart",
+  return h(
+    "figure.card.chart",
     h("figcaption", h("span.muted", title), h("strong", figure)),
-    h("div.scale", h("span", say(top)), h("span", series.map(({ name, tone }) => h(`span.key.${tone}`, name)))),
+    h(
+      "div.scale",
+      h("span", say(top)),
+      h(
+        "span",
+        series.map(({ name, tone }) => h(`span.key.${tone}`, name)),
+      ),
+    ),
     h("svg", { ...frame, role: "img", "aria-label": `${title}: ${figure}` }, marks, columns),
     h("div.scale", h("span", utc(points[0].at).replace(":00 ", " ")), h("span", "now")),
   );
@@ -38,11 +50,14 @@ export function bars(title, points, series) {
 export function durations(title, points, series) {
   const top = ceiling(Math.max(...points.map((point) => point.p95Ms ?? 0)));
   // Each run starts with a stroke of no length, which shows as a dot where a point stands alone.
-  const line = (key) => points.map((point, x) => {
-    if (point[key] == null) return "";
-    const place = `${x + 0.5} ${HEIGHT - (point[key] / top) * HEIGHT}`;
-    return points[x - 1]?.[key] == null ? `M${place}h0` : `L${place}`;
-  }).join("");
+  const line = (key) =>
+    points
+      .map((point, x) => {
+        if (point[key] == null) return "";
+        const place = `${x + 0.5} ${HEIGHT - (point[key] / top) * HEIGHT}`;
+        return points[x - 1]?.[key] == null ? `M${place}h0` : `L${place}`;
+      })
+      .join("");
   const latest = points.findLast((point) => point.p50Ms != null);
   const marks = series.map(({ key, tone }) => h(`path.line.${tone}`, { d: line(key) }));
   return chart(title, latest ? milliseconds(latest.p50Ms) : "–", points, series, top, milliseconds, marks);

@@ -4,60 +4,121 @@ import { h } from "./dom.js";
 import { number, plural, when } from "./format.js";
 import { dialog } from "./forms.js";
 import { inProject } from "./route.js";
-import { action, badge, empty, endpointLink, eventLink, facts, filterBar, heading, muted, pager, payload, table, tabs } from "./ui.js";
+import {
+  action,
+  badge,
+  empty,
+  endpointLink,
+  eventLink,
+  facts,
+  filterBar,
+  heading,
+  muted,
+  pager,
+  payload,
+  table,
+  tabs,
+} from "./ui.js";
 
 const letters = (n) => plural(n, "dead letter");
 
-const redriveOne = ({ deliveryId }) => action("Redrive", async () => {
-  const { redriven } = await post(inProject(path`/dlq/${deliveryId}/retry`));
-  return redriven ? "Redriven: it joins the tail of its lane." : "It had been redriven already.";
-});
-
-const inspect = (letter) => action("Inspect", () => dialog(`Dead letter: ${letter.reason}`, [
-  h("p", letter.error),
-  facts({ Delivery: h("span.id", letter.deliveryId), Attempts: letter.attempts, Parts: letter.parts || null }),
-  !letter.truncated && payload(inProject(path`/dlq/${letter.deliveryId}/payload`), true),
-]));
-
-const redriveAll = ({ page, ...filters }) => action(isFiltered(filters) ? "Redrive these…" : "Redrive all…", async () => {
-  const { redriven, truncated } = await post(inProject("/dlq/retry"), { ...filters, dryRun: true });
-  return dialog(`Redrive ${letters(redriven)}?`, [
-    h("p", "Each keeps its id and number, gets fresh attempts, and joins the tail of its lane, marked as late."),
-    truncated > 0 && h("p", `${letters(truncated)} had no room for the body, and will stay.`),
-  ], {
-    verb: "Redrive",
-    submit: () => post(inProject("/dlq/retry"), filters).then((done) => `Redrove ${letters(done.redriven)}.`),
+const redriveOne = ({ deliveryId }) =>
+  action("Redrive", async () => {
+    const { redriven } = await post(inProject(path`/dlq/${deliveryId}/retry`));
+    return redriven ? "Redriven: it joins the tail of its lane." : "It had been redriven already.";
   });
-}, "primary");
 
-const hideAll = (total) => action("Hide all…", () =>
-  dialog(`Hide all ${letters(total)}?`, h("p", "They leave this list for everyone, whatever the filters, and are not sent. Kafka keeps the records."), {
-    verb: "Hide all",
-    danger: true,
-    submit: () => remove(inProject("/dlq")).then(() => "Hidden."),
-  }));
+const inspect = (letter) =>
+  action("Inspect", () =>
+    dialog(`Dead letter: ${letter.reason}`, [
+      h("p", letter.error),
+      facts({
+        Delivery: h("span.id", letter.deliveryId),
+        Attempts: letter.attempts,
+        Parts: letter.parts || null,
+      }),
+      !letter.truncated && payload(inProject(path`/dlq/${letter.deliveryId}/payload`), true),
+    ]),
+  );
 
-export const letterTable = (rows) => table(rows, "deliveryId", {
-  Event: (l) => [l.eventId ? eventLink(l.eventId) : muted("unreadable"), h("small.muted", l.eventType)],
-  Endpoint: (l) => [endpointLink(l.endpointId), h("small.muted", l.orderingKey)],
-  Why: (l) => [badge("bad", l.reason), l.parts > 0 && h("span.tag", plural(l.parts, "part")), h("small.muted", l.error)],
-  Failed: (l) => when(l.failedAt),
-  Action: (l) => h("div.actions", inspect(l), l.truncated ? muted("Body not kept") : redriveOne(l)),
-});
+const redriveAll = ({ page, ...filters }) =>
+  action(
+    isFiltered(filters) ? "Redrive these…" : "Redrive all…",
+    async () => {
+      const { redriven, truncated } = await post(inProject("/dlq/retry"), { ...filters, dryRun: true });
+      return dialog(
+        `Redrive ${letters(redriven)}?`,
+        [
+          h(
+            "p",
+            "Each keeps its id and number, gets fresh attempts, and joins the tail of its lane, marked as late.",
+          ),
+          truncated > 0 && h("p", `${letters(truncated)} had no room for the body, and will stay.`),
+        ],
+        {
+          verb: "Redrive",
+          submit: () =>
+            post(inProject("/dlq/retry"), filters).then((done) => `Redrove ${letters(done.redriven)}.`),
+        },
+      );
+    },
+    "primary",
+  );
+
+const hideAll = (total) =>
+  action("Hide all…", () =>
+    dialog(
+      `Hide all ${letters(total)}?`,
+      h(
+        "p",
+        "They leave this list for everyone, whatever the filters, and are not sent. Kafka keeps the records.",
+      ),
+      {
+        verb: "Hide all",
+        danger: true,
+        submit: () => remove(inProject("/dlq")).then(() => "Hidden."),
+      },
+    ),
+  );
+
+export const letterTable = (rows) =>
+  table(rows, "deliveryId", {
+    Event: (l) => [l.eventId ? eventLink(l.eventId) : muted("unreadable"), h("small.muted", l.eventType)],
+    Endpoint: (l) => [endpointLink(l.endpointId), h("small.muted", l.orderingKey)],
+    Why: (l) => [
+      badge("bad", l.reason),
+      l.parts > 0 && h("span.tag", plural(l.parts, "part")),
+      h("small.muted", l.error),
+    ],
+    Failed: (l) => when(l.failedAt),
+    Action: (l) => h("div.actions", inspect(l), l.truncated ? muted("Body not kept") : redriveOne(l)),
+  });
 
 export const dlq = {
   title: "Dead letters",
   load: ({ filters }) => Promise.all([get(inProject("/dlq"), filters), get(inProject("/dlq/stats"))]),
   show: ([page, { totalItems, byReason }], { filters }) => [
-    heading("Dead letters", "Given up on, and no longer blocking their lanes. Newest first.",
-      totalItems > 0 && hideAll(totalItems), page.totalElements > 0 && redriveAll(filters)),
+    heading(
+      "Dead letters",
+      "Given up on, and no longer blocking their lanes. Newest first.",
+      totalItems > 0 && hideAll(totalItems),
+      page.totalElements > 0 && redriveAll(filters),
+    ),
     totalItems > 0 && [
-      tabs("reason", [["", `All ${number(totalItems)}`], ...Object.entries(byReason).map(([reason, n]) => [reason, `${reason} ${number(n)}`])]),
+      tabs("reason", [
+        ["", `All ${number(totalItems)}`],
+        ...Object.entries(byReason).map(([reason, n]) => [reason, `${reason} ${number(n)}`]),
+      ]),
       filterBar(COMMON_FILTERS),
     ],
-    page.content.length ? letterTable(page.content)
-      : totalItems ? noMatch("dlq")
-      : empty("No dead letters", "What is rejected, or runs out of attempts, waits here until you redrive it."),
+    page.content.length
+      ? letterTable(page.content)
+      : totalItems
+        ? noMatch("dlq")
+        : empty(
+            "No dead letters",
+            "What is rejected, or runs out of attempts, waits here until you redrive it.",
+          ),
     pager(page),
   ],
 };

@@ -14,20 +14,24 @@ function state({ enabled, disabledReason }) {
   return disabledReason === "gone" ? badge("bad", "Disabled by a 410") : badge("plain", "Disabled");
 }
 
-const policy = (s) => [
-  s.orderingEnabled ? "ordered" : "unordered",
-  s.latestOnly && "latest only",
-  s.batchSize > 1 && `batches of ${s.batchSize}`,
-  s.onFailure === "hold" && "holds on failure",
-].filter(Boolean).map((text) => h("span.tag", text));
+const policy = (s) =>
+  [
+    s.orderingEnabled ? "ordered" : "unordered",
+    s.latestOnly && "latest only",
+    s.batchSize > 1 && `batches of ${s.batchSize}`,
+    s.onFailure === "hold" && "holds on failure",
+  ]
+    .filter(Boolean)
+    .map((text) => h("span.tag", text));
 
-const subscriptionTable = (rows) => table(rows, "id", {
-  "Event type": (s) => h("span.id", s.eventType),
-  State: state,
-  Policy: policy,
-  Retries: (s) => [plural(s.maxAttempts, "attempt"), h("small.muted", `after ${s.retryDelays} s`)],
-  Action: (s) => h("div.actions", forms.editSubscription(s), forms.deleteSubscription(s)),
-});
+const subscriptionTable = (rows) =>
+  table(rows, "id", {
+    "Event type": (s) => h("span.id", s.eventType),
+    State: state,
+    Policy: policy,
+    Retries: (s) => [plural(s.maxAttempts, "attempt"), h("small.muted", `after ${s.retryDelays} s`)],
+    Action: (s) => h("div.actions", forms.editSubscription(s), forms.deleteSubscription(s)),
+  });
 
 export const endpoints = {
   title: "Endpoints",
@@ -36,27 +40,39 @@ export const endpoints = {
     heading("Endpoints", "The URLs that receive this project's webhooks.", forms.addEndpoint()),
     page.totalElements
       ? table(page.content, "id", {
-        Endpoint: (e) => [endpointLink(e.id), h("small.muted", e.description)],
-        URL: (e) => h("span.id", e.url),
-        State: state,
-        Created: (e) => when(e.createdAt),
-      })
-      : empty("No endpoints yet", "Add the URL of a receiver, then subscribe it to the event types that it wants."),
+          Endpoint: (e) => [endpointLink(e.id), h("small.muted", e.description)],
+          URL: (e) => h("span.id", e.url),
+          State: state,
+          Created: (e) => when(e.createdAt),
+        })
+      : empty(
+          "No endpoints yet",
+          "Add the URL of a receiver, then subscribe it to the event types that it wants.",
+        ),
     pager(page),
   ],
 };
 
 export const endpoint = {
   title: "Endpoint",
-  load: ({ id }) => Promise.all([
-    get(inProject(path`/endpoints/${id}`)),
-    get(inProject("/subscriptions"), { endpointId: id }),
-    get(inProject("/lanes"), { endpointId: id, size: SHOWN_LANES }),
-  ]),
+  load: ({ id }) =>
+    Promise.all([
+      get(inProject(path`/endpoints/${id}`)),
+      get(inProject("/subscriptions"), { endpointId: id }),
+      get(inProject("/lanes"), { endpointId: id, size: SHOWN_LANES }),
+    ]),
   show: ([e, subscriptions, lanes]) => [
-    heading(h("span.id", e.id), e.description,
-      test(e.id), forms.editEndpoint(e), e.enabled ? forms.disable(e) : enable(e.id), forms.rotateSecret(e), forms.deleteEndpoint(e)),
-    h("div.card.lane",
+    heading(
+      h("span.id", e.id),
+      e.description,
+      test(e.id),
+      forms.editEndpoint(e),
+      e.enabled ? forms.disable(e) : enable(e.id),
+      forms.rotateSecret(e),
+      forms.deleteEndpoint(e),
+    ),
+    h(
+      "div.card.lane",
       facts({
         URL: h("span.id", e.url),
         State: state(e),
@@ -65,12 +81,27 @@ export const endpoint = {
         "Requests at once": e.maxConcurrency,
         "The old secret signs until": e.previousSecretExpiresAt && utc(e.previousSecretExpiresAt),
       }),
-      h("nav.links", { "aria-label": "About this endpoint" }, Object.entries({ deliveries: "Deliveries", lanes: "Lanes", dlq: "Dead letters", replay: "Replay" })
-        .map(([page, text]) => h("a", { href: link(page, null, { endpointId: e.id }) }, text))),
+      h(
+        "nav.links",
+        { "aria-label": "About this endpoint" },
+        Object.entries({
+          deliveries: "Deliveries",
+          lanes: "Lanes",
+          dlq: "Dead letters",
+          replay: "Replay",
+        }).map(([page, text]) => h("a", { href: link(page, null, { endpointId: e.id }) }, text)),
+      ),
     ),
-    section("Subscriptions", forms.addSubscription(e.id), subscriptions.length
-      ? subscriptionTable(subscriptions)
-      : empty("No subscriptions", "Until it has one, this endpoint gets nothing, and events sent straight to it become dead letters.")),
+    section(
+      "Subscriptions",
+      forms.addSubscription(e.id),
+      subscriptions.length
+        ? subscriptionTable(subscriptions)
+        : empty(
+            "No subscriptions",
+            "Until it has one, this endpoint gets nothing, and events sent straight to it become dead letters.",
+          ),
+    ),
     lanes.content.length > 0 && section("Lanes", legend(), lanes.content.map(laneCard)),
   ],
 };

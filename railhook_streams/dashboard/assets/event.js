@@ -10,27 +10,48 @@ import { action, endpointLink, facts, heading, marks, payload, section, statusBa
 const TONES = { delivered: "good", failed: "warn", dead_letter: "bad" };
 
 function sendAgain({ id, status, endpointId }) {
-  const submit = () => post(path`/deliveries/${id}/replay`).then(() => "Redriven: it joins the tail of its lane.");
+  const submit = () =>
+    post(path`/deliveries/${id}/replay`).then(() => "Redriven: it joins the tail of its lane.");
   if (status === "DLQ") return action("Redrive", submit, "primary");
-  const warning = h("p", h("code", endpointId), " has accepted this already. It gets the same delivery id again, so it may drop it as a repeat.");
-  return status === "SUCCESS" && action("Send again…", () => dialog("Send it again?", warning, { verb: "Send again", submit }));
+  const warning = h(
+    "p",
+    h("code", endpointId),
+    " has accepted this already. It gets the same delivery id again, so it may drop it as a repeat.",
+  );
+  return (
+    status === "SUCCESS" &&
+    action("Send again…", () => dialog("Send it again?", warning, { verb: "Send again", submit }))
+  );
 }
 
-const step = ({ at, kind, message, responseBody }) => h(`li.${TONES[kind] ?? "plain"}`,
-  h("time.muted", { datetime: at, title: at }, utc(at)),
-  h("div", message, responseBody ? h("pre.response", { tabindex: 0, "aria-label": "Response" }, responseBody) : null),
-);
+const step = ({ at, kind, message, responseBody }) =>
+  h(
+    `li.${TONES[kind] ?? "plain"}`,
+    h("time.muted", { datetime: at, title: at }, utc(at)),
+    h(
+      "div",
+      message,
+      responseBody ? h("pre.response", { tabindex: 0, "aria-label": "Response" }, responseBody) : null,
+    ),
+  );
 
 function deliveryCard(delivery) {
   const wait = delivery.waitsFor;
-  return h("article.card.lane", { "data-key": delivery.id },
-    h("header",
+  return h(
+    "article.card.lane",
+    { "data-key": delivery.id },
+    h(
+      "header",
       h("h2", endpointLink(delivery.endpointId)),
       statusBadge(delivery),
       marks(delivery),
       h("div.actions", wait ? remedies(delivery, wait) : sendAgain(delivery)),
     ),
-    h("div", wait && waiting(wait), wait?.eventId && h("a", { href: link("events", wait.eventId) }, "Go to the head of the lane")),
+    h(
+      "div",
+      wait && waiting(wait),
+      wait?.eventId && h("a", { href: link("events", wait.eventId) }, "Go to the head of the lane"),
+    ),
     facts({
       Delivery: h("span.id", delivery.id),
       "Ordering key": delivery.orderingKey,
@@ -48,7 +69,10 @@ export const events = {
   load: ({ id }) => get(inProject(path`/events/${id}`)),
   show: ({ eventId, deliveries, deadLetters }) => {
     const type = [...deliveries, ...deadLetters].find((found) => found.eventType)?.eventType;
-    const reach = plural(new Set([...deliveries, ...deadLetters].map((found) => found.endpointId)).size, "endpoint");
+    const reach = plural(
+      new Set([...deliveries, ...deadLetters].map((found) => found.endpointId)).size,
+      "endpoint",
+    );
     const untold = deadLetters.filter((letter) => !deliveries.some(({ id }) => id === letter.deliveryId));
     return [
       heading(h("span.id", eventId), [type, reach].filter(Boolean).join(" · ")),

@@ -9,7 +9,11 @@ export function field(name, label, { type = "text", value, hint, ...attributes }
   Object.assign(attributes, { id, name, "aria-describedby": `${id}-note` });
   let control;
   if (Array.isArray(type)) {
-    control = h("select", attributes, type.map(([v, text]) => h("option", { value: v, selected: v === value }, text)));
+    control = h(
+      "select",
+      attributes,
+      type.map(([v, text]) => h("option", { value: v, selected: v === value }, text)),
+    );
   } else if (type === "area") {
     control = h("textarea", { rows: 3, spellcheck: "false", ...attributes }, value);
   } else {
@@ -17,7 +21,12 @@ export function field(name, label, { type = "text", value, hint, ...attributes }
     control = h("input", { type, autocomplete: "off", spellcheck: "false", ...state, ...attributes });
   }
   const note = h("div", { id: `${id}-note` }, hint && h("small.muted", hint), h("small.problem"));
-  return h(type === "checkbox" ? "div.field.check" : "div.field", h("label", { for: id }, label), control, note);
+  return h(
+    type === "checkbox" ? "div.field.check" : "div.field",
+    h("label", { for: id }, label),
+    control,
+    note,
+  );
 }
 
 export const pair = (...fields) => h("div.pair", fields);
@@ -31,7 +40,8 @@ function valuesOf(form) {
   return Object.fromEntries([...form.elements].filter((e) => e.name).map((e) => [e.name, read(e)]));
 }
 
-export const given = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value !== null));
+export const given = (values) =>
+  Object.fromEntries(Object.entries(values).filter(([, value]) => value !== null));
 
 function showProblems(form, { message = "", fieldErrors = {} }) {
   const controls = [...form.elements].filter((control) => control.name);
@@ -47,8 +57,14 @@ function showProblems(form, { message = "", fieldErrors = {} }) {
 export function form(content, buttons, submit) {
   const onsubmit = (event) => {
     event.preventDefault();
-    busy(event.target, () => submit(valuesOf(event.target)).then(() => ({}), (error) => error)
-      .then((problems) => showProblems(event.target, problems)));
+    busy(event.target, () =>
+      submit(valuesOf(event.target))
+        .then(
+          () => ({}),
+          (error) => error,
+        )
+        .then((problems) => showProblems(event.target, problems)),
+    );
   };
   return h("form.form", { onsubmit }, content, h("p.problem", { role: "alert" }), h("div.actions", buttons));
 }
@@ -57,12 +73,21 @@ export function form(content, buttons, submit) {
 export function dialog(title, content, { verb, submit, danger = false } = {}) {
   return new Promise((resolve) => {
     let result;
-    const dismiss = h("button", { type: "button", autofocus: danger, onclick: () => box.close() }, verb ? "Cancel" : "Close");
+    const dismiss = h(
+      "button",
+      { type: "button", autofocus: danger, onclick: () => box.close() },
+      verb ? "Cancel" : "Close",
+    );
     const buttons = [dismiss, verb && h(danger ? "button.danger" : "button.primary", verb)];
-    const box = h("dialog", { "aria-label": title }, h("h2", title), form(content, buttons, async (values) => {
-      result = await submit(values);
-      box.close();
-    }));
+    const box = h(
+      "dialog",
+      { "aria-label": title },
+      h("h2", title),
+      form(content, buttons, async (values) => {
+        result = await submit(values);
+        box.close();
+      }),
+    );
     box.onclose = () => {
       box.remove();
       resolve(result);

@@ -19,20 +19,34 @@ const STATES = {
 function position({ state, label, eventId }) {
   const title = [label, STATES[state], eventId].filter(Boolean).join(", ");
   const attributes = { title, "aria-label": title };
-  return h("li", eventId
-    ? h(`a.position.${state}`, { ...attributes, href: link("events", eventId) }, label)
-    : h(`span.position.${state}`, { ...attributes, role: "img" }, label));
+  return h(
+    "li",
+    eventId
+      ? h(`a.position.${state}`, { ...attributes, href: link("events", eventId) }, label)
+      : h(`span.position.${state}`, { ...attributes, role: "img" }, label),
+  );
 }
 
-export const legend = () => h("ul.legend", { "aria-hidden": "true" },
-  ["delivered", "retrying", "waiting", "missing", "dead"].map((state) => h("li", h(`span.position.${state}`), STATES[state])));
+export const legend = () =>
+  h(
+    "ul.legend",
+    { "aria-hidden": "true" },
+    ["delivered", "retrying", "waiting", "missing", "dead"].map((state) =>
+      h("li", h(`span.position.${state}`), STATES[state]),
+    ),
+  );
 
 export function laneCard(lane) {
   const { endpointId, orderingKey, head, waitsFor } = lane;
-  return h("article.card.lane", { "data-key": `${endpointId}/${orderingKey}` },
-    h("header",
+  return h(
+    "article.card.lane",
+    { "data-key": `${endpointId}/${orderingKey}` },
+    h(
+      "header",
       h("h3", endpointLink(endpointId), orderingKey != null && [muted(" / "), h("span.id", orderingKey)]),
-      lane.blocked ? badge("warn", h("span", { title: utc(lane.since) }, `Blocked for ${span(lane.since)}`)) : badge("busy", "Not blocked"),
+      lane.blocked
+        ? badge("warn", h("span", { title: utc(lane.since) }, `Blocked for ${span(lane.since)}`))
+        : badge("busy", "Not blocked"),
       muted(plural(lane.depth, "delivery", "deliveries")),
       head && marks(head),
       head && h("div.actions", { "data-key": head.id }, remedies(head, waitsFor)),
@@ -40,7 +54,9 @@ export function laneCard(lane) {
     h("ol.track", { "aria-label": "Positions" }, lane.positions.map(position)),
     waitsFor && waiting(waitsFor),
     waitsFor?.reason !== "retry" && lane.lastError ? h("p.wait", `Last error: ${lane.lastError}`) : null,
-    lane.lastResponse ? h("pre.response", { tabindex: 0, "aria-label": "Last response" }, lane.lastResponse) : null,
+    lane.lastResponse
+      ? h("pre.response", { tabindex: 0, "aria-label": "Last response" }, lane.lastResponse)
+      : null,
   );
 }
 
@@ -49,10 +65,21 @@ export const lanes = {
   load: ({ filters }) => get(inProject("/lanes"), filters),
   show: (page, { filters }) => [
     heading("Lanes", "Each sends one request at a time, from its head. Oldest first."),
-    h("div.toolbar", tabs("blocked", [["", "All"], ["true", "Blocked"], ["false", "Not blocked"]]), legend()),
+    h(
+      "div.toolbar",
+      tabs("blocked", [
+        ["", "All"],
+        ["true", "Blocked"],
+        ["false", "Not blocked"],
+      ]),
+      legend(),
+    ),
     page.content.length
       ? page.content.map(laneCard)
-      : empty(filters.blocked === "true" ? "No lane is blocked" : "Nothing waits in a lane", "A lane is listed while an ordered delivery waits in it."),
+      : empty(
+          filters.blocked === "true" ? "No lane is blocked" : "Nothing waits in a lane",
+          "A lane is listed while an ordered delivery waits in it.",
+        ),
     pager(page),
   ],
 };

@@ -12,7 +12,8 @@ export function link(page, id, filters = {}) {
   return path`#/${here().project}/${page}` + (id == null ? "" : path`/${id}`) + query(filters);
 }
 
-export const refined = (filters) => link(here().page, here().id, { ...here().filters, page: null, ...filters });
+export const refined = (filters) =>
+  link(here().page, here().id, { ...here().filters, page: null, ...filters });
 export const inProject = (rest) => path`/projects/${here().project}` + rest;
 export const go = (hash) => location.assign(hash);
 export const refresh = () => dispatchEvent(new Event("stale"));

@@ -15,7 +15,10 @@ const NAVIGATION = {
   replay: "Replay",
 };
 
-const brand = () => [h("img", { src: "assets/logo.svg", alt: "", width: 26, height: 26 }), "railhook-streams"];
+const brand = () => [
+  h("img", { src: "assets/logo.svg", alt: "", width: 26, height: 26 }),
+  "railhook-streams",
+];
 
 // Empty when nobody is signed in.
 export const myProjects = async () => (await request("GET", SESSION)).projects;
@@ -41,17 +44,34 @@ export function topBar(projects, signedOut) {
   };
   const options = projects.map(({ id, name }) => h("option", { value: id, selected: id === project }, name));
   const choose = ({ target }) => go(path`#/${target.value}/${page in NAVIGATION ? page : "overview"}`);
-  return h("header.top",
+  return h(
+    "header.top",
     h("button.skip", { onclick: () => document.querySelector("main h1")?.focus() }, "Skip to the content"),
-    h("div.top-row",
+    h(
+      "div.top-row",
       h("a.brand", { href: link("overview") }, brand()),
       h("select", { "aria-label": "Project", "data-key": project, onchange: choose }, options),
-      h("form.search", { role: "search", onsubmit: find },
-        h("input", { name: "event", type: "search", placeholder: "Find an event by its id", "aria-label": "Event id", "aria-keyshortcuts": "/", autocomplete: "off" }),
-        h("kbd", { "aria-hidden": "true" }, "/")),
+      h(
+        "form.search",
+        { role: "search", onsubmit: find },
+        h("input", {
+          name: "event",
+          type: "search",
+          placeholder: "Find an event by its id",
+          "aria-label": "Event id",
+          "aria-keyshortcuts": "/",
+          autocomplete: "off",
+        }),
+        h("kbd", { "aria-hidden": "true" }, "/"),
+      ),
       h("button.quiet", { onclick: () => request("DELETE", SESSION).finally(signedOut) }, "Sign out"),
     ),
-    h("nav.top-row", { "aria-label": "Sections" }, Object.entries(NAVIGATION).map(([name, text]) =>
-      h("a", { href: link(name), "aria-current": name === page && "page" }, text))),
+    h(
+      "nav.top-row",
+      { "aria-label": "Sections" },
+      Object.entries(NAVIGATION).map(([name, text]) =>
+        h("a", { href: link(name), "aria-current": name === page && "page" }, text),
+      ),
+    ),
   );
 }

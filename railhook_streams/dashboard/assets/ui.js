@@ -30,7 +30,9 @@ export function marks(delivery) {
     delivery.version != null && `version ${delivery.version}`,
     delivery.late && "late",
     delivery.replayId && "replay",
-  ].filter(Boolean).map((text) => h("span.tag", text));
+  ]
+    .filter(Boolean)
+    .map((text) => h("span.tag", text));
 }
 
 export function heading(title, subtitle, ...actions) {
@@ -45,41 +47,80 @@ export const empty = (title, advice, ...actions) =>
   h("div.card.empty", h("strong", title), h("p.muted", advice), h("div.actions", actions));
 
 export const facts = (pairs) =>
-  h("dl.facts", Object.entries(pairs).map(([name, value]) => value != null && h("div", h("dt", name), h("dd", value))));
+  h(
+    "dl.facts",
+    Object.entries(pairs).map(([name, value]) => value != null && h("div", h("dt", name), h("dd", value))),
+  );
 
 // `columns` maps each heading to a function that gives a row's cell.
 export function table(rows, key, columns) {
   const entries = Object.entries(columns);
   const cell = ([name, show], row) => h("td", { "data-label": name }, h("div", show(row)));
-  return h("div.card.table", h("table",
-    h("thead", h("tr", entries.map(([name]) => h("th", { scope: "col" }, name)))),
-    h("tbody", rows.map((row) => h("tr", { "data-key": row[key] }, entries.map((entry) => cell(entry, row))))),
-  ));
+  return h(
+    "div.card.table",
+    h(
+      "table",
+      h(
+        "thead",
+        h(
+          "tr",
+          entries.map(([name]) => h("th", { scope: "col" }, name)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) =>
+          h(
+            "tr",
+            { "data-key": row[key] },
+            entries.map((entry) => cell(entry, row)),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 export function pager({ number: page, size, totalElements, content, first, last }) {
   if (first && last) return null;
-  const step = (text, to, off) => h("a.button", off ? { "aria-disabled": "true" } : { href: refined({ page: to }) }, text);
+  const step = (text, to, off) =>
+    h("a.button", off ? { "aria-disabled": "true" } : { href: refined({ page: to }) }, text);
   const shown = `${number(page * size + 1)}–${number(page * size + content.length)} of ${number(totalElements)}`;
-  return h("nav.pager", { "aria-label": "Pages" },
-    muted(content.length ? shown : "Past the end"), step("Previous", page - 1, first), step("Next", page + 1, last));
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    muted(content.length ? shown : "Past the end"),
+    step("Previous", page - 1, first),
+    step("Next", page + 1, last),
+  );
 }
 
 export function tabs(name, choices) {
   const current = here().filters[name] ?? "";
-  return h("nav.tabs", { "aria-label": `Filter by ${name}` }, choices.map(([value, text]) =>
-    h("a", { href: refined({ [name]: value }), "aria-current": value === current && "true" }, text)));
+  return h(
+    "nav.tabs",
+    { "aria-label": `Filter by ${name}` },
+    choices.map(([value, text]) =>
+      h("a", { href: refined({ [name]: value }), "aria-current": value === current && "true" }, text),
+    ),
+  );
 }
 
 // `fields` maps each filter to its label and an example.
 export function filterBar(fields) {
   const apply = (event) => {
     event.preventDefault();
-    go(refined(Object.fromEntries([...new FormData(event.target)].map(([name, text]) => [name, text.trim()]))));
+    go(
+      refined(Object.fromEntries([...new FormData(event.target)].map(([name, text]) => [name, text.trim()]))),
+    );
   };
   const input = ([name, [label, placeholder]]) => {
     const value = here().filters[name] ?? "";
-    return h("label", label, h("input", { name, placeholder, value, "data-key": value, autocomplete: "off" }));
+    return h(
+      "label",
+      label,
+      h("input", { name, placeholder, value, "data-key": value, autocomplete: "off" }),
+    );
   };
   return h("form.filters", { onsubmit: apply }, Object.entries(fields).map(input), h("button", "Filter"));
 }
@@ -103,15 +144,16 @@ export async function busy(element, work) {
 
 // A button that does `work`, and shows the sentence that it returns.
 export function action(label, work, style = "plain") {
-  const onclick = ({ currentTarget }) => busy(currentTarget, async () => {
-    try {
-      const message = await work();
-      if (message) toast(message);
-    } catch (error) {
-      toast(error.message, "bad");
-    }
-    refresh();
-  });
+  const onclick = ({ currentTarget }) =>
+    busy(currentTarget, async () => {
+      try {
+        const message = await work();
+        if (message) toast(message);
+      } catch (error) {
+        toast(error.message, "bad");
+      }
+      refresh();
+    });
   return h(`button.${style}`, { type: "button", onclick }, label);
 }
 
@@ -123,7 +165,10 @@ export function payload(url, open = false) {
     try {
       const { contentType, sizeBytes, text, cut, part } = await get(url);
       const about = [contentType, bytes(sizeBytes), part && `part ${part}`, cut && "only the start is shown"];
-      place.replaceChildren(h("pre", { tabindex: 0 }, text), h("small.muted", about.filter(Boolean).join(" · ")));
+      place.replaceChildren(
+        h("pre", { tabindex: 0 }, text),
+        h("small.muted", about.filter(Boolean).join(" · ")),
+      );
     } catch (error) {
       place.replaceChildren(muted(error.message));
     }
