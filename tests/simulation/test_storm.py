@@ -16,6 +16,7 @@ from railhook_streams.engine.engine import Engine
 from tests.simulation.kafka import Group, Kafka, Transaction
 from tests.simulation.storm import Failure, simulate
 from tests.simulation.worker import Session
+from tests.simulation.world import World
 
 SEEDS = 400
 SEEDS_PER_TEST = 20
@@ -58,10 +59,6 @@ def send_before_commit(patch):
 def skip_the_fence(patch):
     patch(Group, "fence", lambda *_: None)
     patch(Kafka, "begin", lambda kafka, *_: Transaction(kafka.loop))
-
-
-def send_without_the_lease(patch):
-    patch(Session, "holds_lease", lambda _: True)
 
 
 def check_only_the_previous_position_for_a_gap(patch):
@@ -113,7 +110,6 @@ def never_forget_a_lane(patch):
     [
         (send_before_commit, "rewinds: "),
         (skip_the_fence, "renumbered: |lost: |rewinds: "),
-        (send_without_the_lease, "rewinds: "),
         (check_only_the_previous_position_for_a_gap, "order: |marks: "),
         (time_gaps_out_by_the_clock_alone, "though it was produced in time"),
         (forget_the_late_mark, "without a mark"),
@@ -133,3 +129,18 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
             if re.search(finding, str(failure).rpartition(f"Seed {seed} failed")[2]):
                 return
     pytest.fail(f"none of {SEEDS} seeds found the bug")
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_sending_without_the_lease_is_caught_as_a_rewind(monkeypatch, planted):
+    if planted:
+        monkeypatch.setattr(Session, "holds_lease", lambda _: True)
+    with World() as world:
+        world.subscribe()
+        world.produce("a", "b")
+        sleeper = world.start_worker()
+        sleeper.traps["committed"] = lambda: sleeper.freeze(30)
+        world.run(1)
+        world.start_worker()
+        world.run(60)
+        assert world.verdict().counts["rewinds"] == planted
