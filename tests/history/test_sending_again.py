@@ -130,7 +130,7 @@ def test_a_replayed_event_has_a_new_id_and_number_and_follows_what_already_waite
     assert [request.number for request in (first, *copies)] == [5, 6, 7, 8, 9]
     assert [(r.event_id, r.body) for r in copies] == [(r.event_id, r.body) for r in originals]
     assert not {r.delivery_id for r in copies} & {r.delivery_id for r in originals}
-    assert customer.expect(200, "POST", "replay/estimate", wanted)["estimatedDeliveries"] == 4
+    assert customer.expect(200, "POST", "replay/estimate", wanted)["sizeBytes"] == estimate["sizeBytes"]
 
 
 def test_a_replay_goes_by_timestamps_in_any_order_and_takes_a_body_in_parts_whole(customer):
