@@ -27,12 +27,12 @@ class Arrival(msgspec.Struct, gc=False):
 def admit(
     ledger: Ledger, endpoint: Endpoint, event: Event, source: Position, redrive: Redrive | None = None
 ) -> None:
-    if event.total == 1:
-        event.position = event.total = None
     identity = delivery_id(endpoint.id, event.id, event.source, event.replay)
     arrival = Arrival(ledger.backlog_of(endpoint), identity, event, source, redrive)
     if _is_known(ledger, arrival):
         return
+    if event.total == 1:
+        event.position = event.total = None
     match = ledger.catalog.match(endpoint.id, event.type)
     if match is None:
         if ledger.catalog.subscriptions_of(endpoint.id):

@@ -148,9 +148,8 @@ class Ledger:
             self.advance(backlog, lane)
             return
         # Any other place stays as a hole, which ends a batch: should a crash bring the delivery back,
-        # none behind it has gone first. Versions would leave holes without end, and are never batched.
-        if entry.policy.latest_only:
-            self.queues.discard(lane, entry.place)
+        # none behind it has gone first. The latest version ends one too, so the hole before it can go.
+        self.queues.discard(lane, entry.place, before=lane.latest_place)
         self.save_lane(lane)
 
     def end_wait_for_parts(self, backlog: Backlog, place: int, deadline: float) -> None:

@@ -2,6 +2,7 @@
 so a change costs the same whether ten deliveries wait or a million."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from railhook_streams.core.rows import Lane, pack, page_key, unpack_page
 from railhook_streams.core.table import Table
@@ -33,10 +34,10 @@ class Queues:
             self._table.delete(page_key(lane.id, lane.first_page))
             lane.first_page += 1
 
-    def discard(self, lane: Lane, place: int) -> None:
-        """Takes out a place that is not the head. One in a page stays, as a hole that the head skips."""
+    def discard(self, lane: Lane, place: int, *, before: int) -> None:
+        """Takes out a place that is not the head, if it stands just before the other, outside the pages."""
         for end in (lane.back, lane.front):
-            if place in end:
+            if (place, before) in pairwise(end):
                 end.remove(place)
 
     def places(self, lane: Lane) -> Iterator[int]:

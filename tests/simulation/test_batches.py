@@ -81,3 +81,20 @@ def test_a_batch_does_not_close_ranks_over_an_abandoned_member_that_a_crash_brin
     world.restart()
     world.run(120)
     assert list(dict.fromkeys(shop.seen)) in (list("abc"), list("ac"))
+
+
+def test_a_batch_does_not_close_ranks_over_a_superseded_version_that_a_crash_brings_back(world):
+    world.add_endpoint(enabled=False)
+    shop = world.subscribe(batch_size=10)
+    world.subscribe(event_type="stock.*", latest_only=True)
+    world.produce("a")
+    world.produce("v1", type="stock.level", version=1)
+    world.produce("c")
+    world.run(1)
+    world.worker.traps["produced"] = world.enable
+    world.round_trip_s = 1
+    world.produce("v2", type="stock.level", version=2)
+    while not shop.seen:
+        world.run(0.001)
+    world.run(30)
+    assert shop.batches == [["a"], ["c"], ["v2"]]

@@ -116,3 +116,13 @@ def test_a_part_does_not_join_the_set_of_a_deleted_endpoint(make_world):
     world.produce_parts("big", 1, total=2)
     world.run(hours=1)
     assert (shop.seen, world.dead[100:], world.leaks()) == (["big"], [("big", "endpoint_deleted")], [])
+
+
+def test_a_first_part_that_comes_again_as_the_last_completes_its_set(world):
+    shop, event = world.subscribe(), Draft("big")
+    for last in ([], [("isLast", b"true")]):
+        world.produce_record(
+            event, event.body, [("type", b"order.paid"), ("id", b"big"), ("position", b"1"), *last]
+        )
+    world.run(1)
+    assert shop.seen == ["big"]

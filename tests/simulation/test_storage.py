@@ -55,9 +55,10 @@ def test_a_queue_keeps_its_order_across_pages_and_leaves_none_behind(seed):
             model.append(place)
         elif action < 0.9 and lane.front:
             pop()
-        elif len(model) > 1:
-            model.remove(victim := model[rng.randrange(1, len(model))])
-            queues.discard(lane, victim)
+        elif len(model) > 2:
+            at = rng.randrange(1, len(model) - 1)
+            model.remove(victim := model[at])
+            queues.discard(lane, victim, before=model[at])
             discarded.add(victim)
         lane = rows.unpack_lane(rows.pack(lane))
         assert [place for place in queues.places(lane) if place not in discarded] == list(model)
