@@ -14,11 +14,11 @@ MAX_OUTAGE_LOG_BYTES_PER_S = 1000
 def broker_restarts(trial):
     """The only broker stops 20 times, by SIGTERM and by kill -9; the last time for long."""
     trial.start(2)
-    broker, rounds = trial.kafka, trial.times(20, 2)
+    broker, rounds = trial.kafka, range(20)
     for round in rounds:
         with trial.pause():
             broker.kill() if round % 2 else broker.stop()
-            if trial.full and round == rounds[-1]:
+            if round == rounds[-1]:
                 _expect_a_quiet_wait(trial, trial.workers[0])
             broker.start()
 

@@ -1,8 +1,8 @@
-"""The short form of `make chaos`: each fault once, and no limit on any pause."""
+"""The short form of `make chaos`: the workers' faults once each, and no limit on any pause."""
 
 import pytest
 
-from tests.chaos import broker_faults, worker_faults
+from tests.chaos import worker_faults
 from tests.chaos.logs import QUICK_CLEANER
 from tests.chaos.trial import Trial
 from tests.support import Broker
@@ -48,7 +48,3 @@ def test_aborted_input_never_arrives_and_holds_nothing_up(survives):
 
 def test_sigterm_repeats_only_the_request_that_outlasts_the_grace(survives):
     survives(worker_faults.sigterm)
-
-
-def test_delivery_resumes_by_itself_after_the_broker_restarts(survives):
-    survives(broker_faults.broker_restarts)

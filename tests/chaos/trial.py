@@ -43,8 +43,8 @@ class Trial:
     def __exit__(self, *error):
         self._cleanup.__exit__(*error)
 
-    def times(self, full, short=1):
-        return range(full if self.full else short)
+    def times(self, full):
+        return range(full if self.full else 1)
 
     def expect(self, holds, shortfall):
         if not holds:
