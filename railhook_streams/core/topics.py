@@ -27,6 +27,10 @@ class Topics(msgspec.Struct, frozen=True):
     def inputs(self) -> tuple[str, str, str]:
         return self.events, self.publish, self.retry
 
+    @property
+    def partitioned(self) -> tuple[str, ...]:
+        return *self.inputs, self.changelog, self.dlq, self.outcomes
+
 
 class Record(msgspec.Struct, gc=False):
     topic: str

@@ -26,7 +26,7 @@ from railhook_streams.kafka.provision import Layout, ensure_topics, read_layout
 from railhook_streams.kafka.registry import ConfigReader
 from railhook_streams.kafka.worker.restore import restore
 from railhook_streams.kafka.worker.store import Bookmark, PartitionDisk
-from railhook_streams.kafka.worker.transactions import Transactor, transactional_id
+from railhook_streams.kafka.worker.transactions import Transactor, transactional_ids
 from railhook_streams.settings import Settings
 
 RECORDS_PER_TRANSACTION = 5000
@@ -163,7 +163,7 @@ class Move:
 
 class _Writer:
     def __init__(self, settings: Settings) -> None:
-        self._producer = new_producer(settings, {"transactional.id": transactional_id(settings, 0)})
+        self._producer = new_producer(settings, {"transactional.id": transactional_ids(settings, [0])[0]})
         self._producer.init_transactions(REQUEST_TIMEOUT_S)
         self._records = self._bytes = 0
 

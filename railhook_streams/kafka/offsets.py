@@ -12,26 +12,37 @@ from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S
 
 RETRY_PAUSE_S = 0.1
 METADATA_TIMEOUT_S = 2.0
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 Offsets = dict[tuple[str, int], int]
 
 
 def end_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) -> Offsets:
     """The ends as an uncommitted reader sees them, so past any transaction that is still open."""
-    return _list_offsets(admin, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+    return _list_offsets(admin, partitions, _LATEST)
+
+
+def stable_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) -> Offsets:
+    """The ends as a committed reader sees them."""
+    return _list_offsets(admin, partitions, _LATEST, IsolationLevel.READ_COMMITTED)
 
 
 def start_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) -> Offsets:
-    return _list_offsets(admin, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+    return _list_offsets(admin, partitions, _EARLIEST)
 
 
-def _list_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]], spec: OffsetSpec) -> Offsets:
+def _list_offsets(
+    admin: AdminClient,
+    partitions: Iterable[tuple[str, int]],
+    spec: OffsetSpec,
+    isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED,
+) -> Offsets:
     request = {TopicPartition(topic, partition): spec for topic, partition in partitions}
     topics = sorted({tp.topic for tp in request})
     deadline = time.monotonic() + REQUEST_TIMEOUT_S
     while request:
         try:
-            return _ask(admin, request)
+            return _ask(admin, request, isolation)
         except KafkaException as failure:
             error = failure.args[0]
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED or time.monotonic() > deadline:
@@ -48,10 +59,8 @@ def find_leaders(admin: AdminClient, topics: Iterable[str]) -> None:
             admin.list_topics(topic, METADATA_TIMEOUT_S)
 
 
-def _ask(admin: AdminClient, request: dict[TopicPartition, OffsetSpec]) -> Offsets:
-    answers = admin.list_offsets(
-        request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=REQUEST_TIMEOUT_S
-    )
+def _ask(admin: AdminClient, request: dict[TopicPartition, OffsetSpec], isolation: IsolationLevel) -> Offsets:
+    answers = admin.list_offsets(request, isolation_level=isolation, request_timeout=REQUEST_TIMEOUT_S)
     offsets = {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
     if min(offsets.values()) < 0:  # How a broker that does not answer is reported.
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))

@@ -37,8 +37,7 @@ def lost_markers(trial):
             lost = [logs.lose_last_marker(broker, topic, partition) for partition in range(PARTITIONS)]
             assert any(lost), topic
         broker.start()
-        worker = trial.join()
-    assert f"{topics.changelog}[" in worker.log and "has stalled at offset" in worker.log
+        trial.join()
     trial.wait(lambda: not any(logs.transaction_stays_open(trial.stack, t) for t in damaged), "the markers")
 
 

@@ -1,7 +1,6 @@
 """Looks into Kafka's logs, and tampers with them."""
 
 import struct
-import time
 from contextlib import contextmanager
 
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
@@ -9,7 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from railhook_streams.core.rows import ENTRY
 from railhook_streams.kafka.clients import new_producer
 from railhook_streams.kafka.offsets import end_offsets
-from railhook_streams.kafka.worker.stalls import blocked_offsets
+from railhook_streams.kafka.worker.markers import standing_still
 
 QUICK_CLEANER = {"log.cleaner.backoff.ms": 200}
 EAGER_COMPACTION = {
@@ -50,10 +49,7 @@ def changelog_share_left(stack):
 
 def transaction_stays_open(stack, topic):
     """Whether one stands still, as none of a running worker does."""
-    partitions = partitions_of(stack, topic)
-    before = blocked_offsets(stack.admin, partitions)
-    time.sleep(0.3)
-    return bool(before.items() & blocked_offsets(stack.admin, partitions).items())
+    return bool(standing_still(stack.admin, partitions_of(stack, topic)))
 
 
 @contextmanager

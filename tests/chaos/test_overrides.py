@@ -17,8 +17,8 @@ from railhook_streams.core.shard import Draft
 from railhook_streams.errors import KafkaUnavailable, RailhookError
 from railhook_streams.kafka.offsets import end_offsets
 from railhook_streams.kafka.worker import app, feed, store, transport
+from railhook_streams.kafka.worker.markers import write_markers
 from railhook_streams.kafka.worker.membership import Generation, Membership
-from railhook_streams.kafka.worker.stalls import write_markers
 from railhook_streams.kafka.worker.transactions import Transactor, group_metadata
 from tests.chaos.logs import aborted_transaction
 from tests.support import wait_until
@@ -161,6 +161,6 @@ async def test_fetches_join_up_across_aborted_records_and_markers(stack, consume
 
 async def test_aiokafka_still_commits_a_transaction_without_records(module_stack):
     stack, partition = module_stack, (module_stack.topics.outcomes, 1)
-    await write_markers(stack.settings, f"{stack.prefix}-0", [partition])
+    await write_markers(stack.settings, [f"{stack.prefix}-0a"], [partition])
     wait_until(lambda: end_offsets(stack.admin, [partition]) == {partition: 1}, "the marker")
     assert not stack.outcomes()

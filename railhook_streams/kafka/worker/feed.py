@@ -34,6 +34,8 @@ class Feed:
         self._out: dict[TopicPartition, Fetch] = {}
         self._unclaimed_checks: dict[TopicPartition, int] = {}
         self._wakeup: asyncio.Future[None] | None = None
+        # How long a partition's unread records hold up the next request for the others.
+        self._fetcher._prefetch_backoff = BUSY_FETCH_WAIT_MS / 1000
         self._fetcher._get_actions_per_node = partial(self._plan_fetches, self._fetcher._get_actions_per_node)
 
     def start(self, offsets: dict[tuple[str, int], int]) -> None:

@@ -21,11 +21,12 @@ from railhook_streams.kafka.offsets import Offsets, end_offsets, start_offsets
 from railhook_streams.kafka.provision import read_layout
 from railhook_streams.kafka.worker.config_feed import ConfigFeed
 from railhook_streams.kafka.worker.feed import Feed
+from railhook_streams.kafka.worker.markers import standing_still, write_markers
 from railhook_streams.kafka.worker.membership import Membership
 from railhook_streams.kafka.worker.restore import max_disk_age_s, restore
 from railhook_streams.kafka.worker.store import PartitionDisk, TableStore
 from railhook_streams.kafka.worker.threads import Thread
-from railhook_streams.kafka.worker.transactions import Transactor, group_metadata
+from railhook_streams.kafka.worker.transactions import Transactor, group_metadata, transactional_ids
 from railhook_streams.settings import Settings
 
 CALL_DEADLINE_S = 15.0
@@ -117,13 +118,19 @@ class Session:
             self._topics, layout.partitions, layout.topic_ids, equipment.config.catalog, equipment.limits
         )
         if self.partitions:
-            ends = await self._transactions.call(self._take_over, 2 * CALL_DEADLINE_S)
+            ends = await self._transactions.call(partial(self._take_over, world), 2 * CALL_DEADLINE_S)
             await equipment.disk_thread.call(partial(self._restore_disks, world, ends))
         await equipment.config.refresh()
         log.info("Restored partitions %s in %.1f s", sorted(self.partitions), time.monotonic() - started)
         return world
 
-    def _take_over(self) -> dict[int, int]:
+    def _take_over(self, world: World) -> dict[int, int]:
+        everywhere = [(topic, p) for topic in self._topics.partitioned for p in range(world.partitions)]
+        # First, because aborting any later transaction could hide records that lack their marker.
+        if blocked := standing_still(self._admin, everywhere):
+            asyncio.run(
+                write_markers(self._settings, transactional_ids(self._settings, self.partitions), blocked)
+            )
         membership = group_metadata(
             self._settings.topic_prefix, self._generation.number, self._generation.member_id
         )

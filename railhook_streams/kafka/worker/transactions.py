@@ -1,6 +1,11 @@
-"""The transactional producer of one assignment. Every call blocks."""
+"""The transactional producers of one assignment. Every call blocks.
+
+Two of them take turns. So a commit never waits for the markers of the one before, and if a broker
+loses those markers, aborting the next commit cannot hide its records.
+"""
 
 import struct
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -18,7 +23,7 @@ from railhook_streams.settings import Settings
 
 TRANSACTION_TIMEOUT_S = 10.0
 """Also how long a frozen worker's open transaction can block readers, if nobody ends it sooner."""
-PARALLEL_INITS = 16
+PARALLEL_INITS = 32
 
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -32,8 +37,9 @@ def group_metadata(group: str, generation: int, member: str) -> bytes:
     return b"CGMDv2:" + struct.pack("=i", generation) + f"{group}\0{member}\0".encode() + b"\x01"
 
 
-def transactional_id(settings: Settings, partition: int) -> str:
-    return f"{settings.topic_prefix}-{partition}"
+def transactional_ids(settings: Settings, partitions: Iterable[int]) -> list[str]:
+    """A worker uses the first two, which are named after its lowest partition."""
+    return [f"{settings.topic_prefix}-{partition}{turn}" for partition in sorted(partitions) for turn in "ab"]
 
 
 class Transactor:
@@ -42,28 +48,29 @@ class Transactor:
         self._topics = Topics.under(settings.topic_prefix)
         self._partitions = sorted(partitions)
         self._membership = membership
-        self._producer = self._new_producer(self._partitions[0])
+        self._ids = transactional_ids(settings, self._partitions)
+        self._producers = deque(map(self._new_producer, self._ids[:2]))
         self._changelog_ends: dict[int, int] = {}
 
     def take_over(self) -> dict[int, int]:
         """Ends what earlier owners left open, and returns how far each changelog partition must be read.
 
-        A worker's transactional id is named after its lowest partition, so claiming the id of every
-        partition aborts those transactions now instead of at their timeout. The ping then marks the
-        end: all that an earlier owner can still commit lies before it. It also heals a transaction
-        whose marker a lone broker lost in a crash, which would stall committed readers for good.
+        Claiming the ids of every partition aborts those transactions now instead of at their timeout.
+        The ping then marks the end: all that an earlier owner can still commit lies before it.
         """
         with self._translated("taking over partitions"), ThreadPoolExecutor(PARALLEL_INITS) as pool:
-            list(pool.map(self._claim, self._partitions))
-            self._producer.begin_transaction()
+            list(pool.map(self._claim, range(len(self._ids))))
+            producer = self._producers[0]
+            producer.begin_transaction()
             for partition in self._partitions:
-                self._producer.produce(self._topics.changelog, b"", PING, partition, self._note_end)
-            self._flush()
-            self._retrying(self._producer.commit_transaction)
+                producer.produce(self._topics.changelog, b"", PING, partition, self._note_end)
+            _flush(producer)
+            _retrying(producer.commit_transaction)
         return dict(self._changelog_ends)
 
     def commit(self, drafts: Sequence[Draft]) -> dict[int, int]:
-        producer, changelog = self._producer, self._topics.changelog
+        self._producers.rotate()
+        producer, changelog = self._producers[0], self._topics.changelog
         with self._translated("committing"):
             producer.begin_transaction()
             produce = producer.produce
@@ -79,7 +86,7 @@ class Transactor:
                     else:
                         produce(topic, value, record_key, partition)
             # The records must be in the log before the fence is passed, or the next owner could miss them.
-            self._flush()
+            _flush(producer)
             offsets = [
                 TopicPartition(topic, draft.partition, offset)
                 for draft in drafts
@@ -87,26 +94,28 @@ class Transactor:
             ]
             assert offsets, "librdkafka would skip the request, and with it the fence"
             # The fence: the broker refuses offsets from a member of an earlier generation.
-            self._retrying(producer.send_offsets_to_transaction, offsets, self._membership)
-            self._retrying(producer.commit_transaction)
+            _retrying(producer.send_offsets_to_transaction, offsets, self._membership)
+            _retrying(producer.commit_transaction)
         return dict(self._changelog_ends)
 
     def close(self) -> None:
         """The callbacks of unsent records would keep the producer, and its connections, for ever."""
-        with suppress(KafkaException, SystemError):
-            self._producer.purge()
-            self._producer.flush(1)
-        del self._producer
+        while self._producers:
+            producer = self._producers.pop()
+            with suppress(KafkaException, SystemError):
+                producer.purge()
+                producer.flush(1)
 
-    def _claim(self, partition: int) -> None:
-        producer = self._producer if partition == self._partitions[0] else self._new_producer(partition)
-        self._retrying(producer.init_transactions)
+    def _claim(self, index: int) -> None:
+        ours = index < len(self._producers)
+        producer = self._producers[index] if ours else self._new_producer(self._ids[index])
+        _retrying(producer.init_transactions)
 
-    def _new_producer(self, partition: int) -> Producer:
+    def _new_producer(self, id: str) -> Producer:
         config = {
-            "transactional.id": transactional_id(self._settings, partition),
+            "transactional.id": id,
             "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
-            "retry.backoff.ms": 1,  # Back-to-back transactions wait this long for the last one's markers.
+            "retry.backoff.ms": 1,  # How long a transaction waits if its id's last markers are not written yet.
             "linger.ms": 100,  # Batches leave at the flush.
             "queue.buffering.max.messages": 0,  # The engine bounds a commit.
         }
@@ -115,19 +124,6 @@ class Transactor:
     def _note_end(self, error: KafkaError | None, message: Message) -> None:
         if error is None:  # Otherwise the transaction fails.
             self._changelog_ends[message.partition() or 0] = (message.offset() or 0) + 1
-
-    def _flush(self) -> None:
-        if self._producer.flush(TRANSACTION_TIMEOUT_S):
-            raise KafkaUnavailable("Kafka did not take a commit's records in time.")
-
-    def _retrying(self, call: Callable[..., None], *arguments: Any) -> None:
-        try:
-            call(*arguments, TRANSACTION_TIMEOUT_S)
-        except KafkaException as failure:
-            error = failure.args[0]
-            if not error.retriable() or error.code() == KafkaError._TIMED_OUT:
-                raise
-            call(*arguments, TRANSACTION_TIMEOUT_S)
 
     @contextmanager
     def _translated(self, doing: str) -> Iterator[None]:
@@ -139,6 +135,21 @@ class Transactor:
             if not isinstance(failure.__cause__, KafkaException):
                 raise
             raise _explain(self._settings, doing, failure.__cause__.args[0]) from None
+
+
+def _retrying(call: Callable[..., None], *arguments: Any) -> None:
+    try:
+        call(*arguments, TRANSACTION_TIMEOUT_S)
+    except KafkaException as failure:
+        error = failure.args[0]
+        if not error.retriable() or error.code() == KafkaError._TIMED_OUT:
+            raise
+        call(*arguments, TRANSACTION_TIMEOUT_S)
+
+
+def _flush(producer: Producer) -> None:
+    if producer.flush(TRANSACTION_TIMEOUT_S):
+        raise KafkaUnavailable("Kafka did not take a commit's records in time.")
 
 
 def _explain(settings: Settings, doing: str, error: KafkaError) -> RailhookError:

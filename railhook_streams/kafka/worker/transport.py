@@ -87,7 +87,7 @@ class InlineConsumer(driver.AIOKafkaConsumerThread):
             max_poll_interval_ms=NEVER_MS,
             max_partition_fetch_bytes=PARTITION_FETCH_BYTES,
             fetch_max_bytes=FETCH_BYTES,
-            consumer_timeout_ms=5,  # How long a partition's unread records hold up the next request.
+            consumer_timeout_ms=1000,  # How often an idle fetcher wakes up.
             retry_backoff_ms=250,
             metadata_max_age_ms=METADATA_AGE_MS,
             **aiokafka_security(settings),
