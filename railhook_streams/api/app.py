@@ -6,14 +6,14 @@ from pathlib import Path
 from aiohttp import web
 
 from railhook_streams.api import (
+    deliveries,
+    dlq,
     endpoints,
     events,
     history_access,
-    history_deliveries,
-    history_dlq,
-    history_lanes,
-    history_replay,
+    lanes,
     projects,
+    replay,
     subscriptions,
 )
 from railhook_streams.api.errors import json_errors
@@ -31,10 +31,10 @@ ROUTES = [
     *endpoints.routes,
     *subscriptions.routes,
     *events.routes,
-    *history_deliveries.routes,
-    *history_lanes.routes,
-    *history_dlq.routes,
-    *history_replay.routes,
+    *deliveries.routes,
+    *lanes.routes,
+    *dlq.routes,
+    *replay.routes,
 ]
 
 
