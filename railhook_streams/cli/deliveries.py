@@ -2,8 +2,8 @@
 
 import click
 
-from railhook_streams.cli.output import json_option, note, print_json, print_table
-from railhook_streams.cli.remote import Api, limit_option, note_if_cut
+from railhook_streams.cli.output import json_option, limit_option, note, note_if_cut, print_json, print_table
+from railhook_streams.cli.remote import Api
 from railhook_streams.cli.story import Json, marks, print_story
 from railhook_streams.core.config import DEFAULT_PROJECT
 

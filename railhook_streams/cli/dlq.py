@@ -1,44 +1,34 @@
 """`railhook-streams dlq`"""
 
 import heapq
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 import msgspec
 
+from railhook_streams.cli.dlq_reader import read_letters
 from railhook_streams.cli.output import (
     json_option,
+    limit_option,
     note,
+    note_if_cut,
     plain,
     print_fields,
     print_json,
     print_table,
     progress,
 )
-from railhook_streams.cli.remote import limit_option, note_if_cut
 from railhook_streams.cli.session import options
-from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.errors import RailhookError
 from railhook_streams.history import redrive
 from railhook_streams.history.answers import Answers
 from railhook_streams.history.dates import read_range
-from railhook_streams.history.follower import Follower
-from railhook_streams.history.log import STALL_S
 from railhook_streams.history.payloads import letter_payload
 from railhook_streams.history.redrive import Redriven
 from railhook_streams.history.rows import Letter
-from railhook_streams.history.service import open_history
 from railhook_streams.history.table import LETTERS, Selection, projects_in
 from railhook_streams.history.views import LetterView
-from railhook_streams.kafka.provision import ensure_topics
-from railhook_streams.kafka.registry import ConfigReader
 from railhook_streams.settings import Settings
-
-PROGRESS_S = 0.05
 
 
 def _name(text: str) -> str:
@@ -82,7 +72,7 @@ def list_(limit: int, as_json: bool, **filters: Any) -> None:
       railhook-streams dlq list --reason rejected --from yesterday
     """
     times = read_range(filters["start"], filters["end"])
-    with _letters(Settings.from_env()) as answers:
+    with read_letters(Settings.from_env()) as answers:
         selections = _selections(answers, filters, times)
         newest = (
             row for of in selections for row in LETTERS.page(answers.db, of, 0, limit, newest_first=True)
@@ -109,7 +99,7 @@ def show(delivery_id: str, as_json: bool) -> None:
       railhook-streams dlq show 5b1e0c9a-7d42-8c11-a3f0-2f6f0d9be771
     """
     settings = Settings.from_env()
-    with _letters(settings) as answers:
+    with read_letters(settings) as answers:
         letter = _find(answers, delivery_id)
         view, spots = answers.letter(letter), redrive.spots_of(answers.db, letter)
     if not as_json:
@@ -150,7 +140,7 @@ def retry(
             "Name the dead letters: by id, with a filter such as --endpoint, or with --all."
         )
     settings, times = Settings.from_env(), read_range(filters["start"], filters["end"])
-    with _letters(settings) as answers:
+    with read_letters(settings) as answers:
         for delivery_id in delivery_ids:
             if not _find(answers, delivery_id).status:
                 note(f"{delivery_id} has been redriven already.")
@@ -163,34 +153,6 @@ def retry(
     _report(counts, dry_run, as_json)
     if delivery_ids and counts.truncated:
         raise RailhookError("A body that was too large to keep cannot be redriven. Have it sent again.")
-
-
-@contextmanager
-def _letters(settings: Settings) -> Iterator[Answers]:
-    """Reads the DLQ, and the redrives in the retry topic, into a history that lasts for one command."""
-    ensure_topics(settings)
-    with closing(ConfigReader(settings)) as config:
-        catalog = config.refresh()
-    with (
-        TemporaryDirectory(prefix="railhook-dlq-") as directory,
-        open_history(settings, Path(directory), letters_only=True) as history,
-    ):
-        _wait_for(history.follower)
-        history.follower.stop()
-        with history.database.read() as db:
-            yield Answers(db, catalog)
-
-
-def _wait_for(follower: Follower) -> None:
-    shown, moved_at = 0, time.monotonic()
-    with progress("Reading dead letters and redrives") as advance:
-        while follower.complete_to is None:
-            if (read := follower.records_read) > shown:
-                advance(read - shown)
-                shown, moved_at = read, time.monotonic()
-            if follower.trouble or time.monotonic() - moved_at > STALL_S:
-                raise KafkaUnavailable(f"Cannot read the dead letters: {follower.trouble or 'it stalled'}")
-            time.sleep(PROGRESS_S)
 
 
 def _selections(answers: Answers, filters: dict[str, Any], times: dict[str, int]) -> list[Selection]:

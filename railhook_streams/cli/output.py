@@ -16,6 +16,9 @@ from railhook_streams.logs import printable
 PIPE_WIDTH_CHARS = 100_000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="How many to show."
+)
 
 
 def plain(value: object) -> str:
@@ -52,6 +55,11 @@ def print_fields(fields: Mapping[str, object]) -> None:
 
 def note(message: str) -> None:
     click.echo(plain(message), err=True)
+
+
+def note_if_cut(limit: int, total: int) -> None:
+    if total > limit:
+        note(f"Showing {limit:,} of {total:,}. Raise --limit for more.")
 
 
 @contextmanager

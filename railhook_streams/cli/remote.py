@@ -1,4 +1,4 @@
-"""What the commands that read history share: the API at RAILHOOK_URL, and paging."""
+"""What the commands that read history share: the API at RAILHOOK_URL."""
 
 import asyncio
 from typing import Any
@@ -18,9 +18,6 @@ TIMEOUT_S = 30
 PAGE_ITEMS = 100
 
 project_option = click.option("--project", metavar="ID", help="By default, every project that the key opens.")
-limit_option = click.option(
-    "--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="How many to show."
-)
 
 
 class Api:
@@ -74,8 +71,3 @@ class Api:
             said = answer.get("message") if isinstance(answer, dict) else None
             raise RailhookError(said or f"{url.origin()} (RAILHOOK_URL) answered {response.status}.")
         return answer
-
-
-def note_if_cut(limit: int, total: int) -> None:
-    if total > limit:
-        note(f"Showing {limit:,} of {total:,}. Raise --limit for more.")
