@@ -106,7 +106,7 @@ class OutcomeFold:
         self._steps.append((delivery.row, delivery.steps, bytearray(encode(_step_of(outcome, at)))))
 
     def _first_seen(self, row_id: str, outcome: Outcome, at: int) -> Delivery:
-        project, endpoint = outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
+        project, endpoint = _owner(outcome)
         delivery = Delivery(row_id, project, endpoint, SKIPPED, at, outcome.event_id or "")
         delivery.ended_at, delivery.reason = at, outcome.reason
         if outcome.kind not in _ARRIVALS:
@@ -180,7 +180,7 @@ class OutcomeFold:
             self._review(lane, at)
 
     def _gap(self, outcome: Outcome, at: int) -> None:
-        project, endpoint = outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
+        project, endpoint = _owner(outcome)
         lane = self._lane(
             lane_id(endpoint, outcome.ordering_key), project, endpoint, outcome.ordering_key, at
         )
@@ -203,7 +203,7 @@ class OutcomeFold:
             self._lanes.drop(lane)
 
     def _notice(self, outcome: Outcome, at: int) -> None:
-        project, endpoint = outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
+        project, endpoint = _owner(outcome)
         self._db.execute("INSERT INTO notices VALUES (?, ?, ?, ?)", (project, endpoint, at, encode(outcome)))
         if outcome.kind == "endpoint_failing":
             self._trouble(outcome, at)
@@ -213,6 +213,10 @@ class OutcomeFold:
     def _trouble(self, outcome: Outcome, at: int) -> None:
         values = outcome.endpoint_id or "", outcome.kind, at, outcome.error
         self._db.execute("REPLACE INTO troubles VALUES (?, ?, ?, ?)", values)
+
+
+def _owner(outcome: Outcome) -> tuple[str, str]:
+    return outcome.project_id or NO_PROJECT, outcome.endpoint_id or ""
 
 
 def _describe(delivery: Delivery, outcome: Outcome) -> None:

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+import msgspec
 from confluent_kafka import OFFSET_INVALID, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
@@ -127,7 +128,7 @@ class Replay:
         )
         if estimate.estimated_deliveries:
             log.append(self._settings, self._topic, copies)
-        fields = {name: getattr(estimate, name) for name in Estimate.__struct_fields__}
+        fields = msgspec.structs.asdict(estimate)
         return Replayed(**fields, id=replay_id, deliveries_created=estimate.estimated_deliveries)
 
     def _in_range(self, record: Record, margin_ms: int = 0) -> bool:

@@ -94,7 +94,7 @@ class Store:
         left = FORGET_ROWS
         condition = "project = ? AND status IN (?, ?, ?) AND at < ? AND ended_at < ?"
         with self._change() as (db, outcomes, letters):
-            for project in projects_in(db, "deliveries"):
+            for project in projects_in(db, DELIVERIES.name):
                 ended = project, SUCCESS, DLQ, SKIPPED, before_ms, before_ms
                 old = _some_ids(db, DELIVERIES, condition, *ended, limit=left)
                 outcomes.forget(old, before_ms)

@@ -91,15 +91,12 @@ class Table(Generic[R]):
                 counts[status] = counts.get(status, 0) + n
         return counts
 
-    def statuses(self, db: Connection, project: str, endpoint_id: str | None = None) -> list[str]:
-        return tallies.statuses(db, self.name, project, endpoint_id or "")
-
     def _runs(self, db: Connection, of: Selection) -> list[tuple[str, str]]:
         return [
             (project, status)
             for project in of.projects
             for status in (
-                filter(None, self.statuses(db, project, of.endpoint_id))
+                filter(None, tallies.statuses(db, self.name, project, of.endpoint_id or ""))
                 if of.statuses is None
                 else of.statuses
             )

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from railhook_streams.history.rows import Delivery, Letter, Step
+from railhook_streams.history.rows import DLQ, SUCCESS, Delivery, Letter, Step
 from railhook_streams.manage.fields import View, iso_ms
 
 Ranges = list[list[int]]
@@ -205,8 +205,8 @@ def delivery_view(d: Delivery) -> DeliveryView:
         created_at=iso_ms(d.at),
         last_attempt_at=iso_ms(d.last_attempt_at) if d.last_attempt_at else None,
         next_retry_at=d.next_attempt_at,
-        succeeded_at=iso_ms(d.ended_at) if d.status == "SUCCESS" else None,
-        failed_at=iso_ms(d.ended_at) if d.status == "DLQ" else None,
+        succeeded_at=iso_ms(d.ended_at) if d.status == SUCCESS else None,
+        failed_at=iso_ms(d.ended_at) if d.status == DLQ else None,
     )
 
 

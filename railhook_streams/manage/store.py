@@ -7,6 +7,7 @@ tombstone. A turn that stays first for `TURN_S` belongs to a dead process, and t
 """
 
 import asyncio
+import math
 import time
 import uuid
 from collections.abc import Callable
@@ -46,7 +47,7 @@ class ConfigStore:
         self._vault = vault
         self.catalog = self._reader.catalog
         self._reading: asyncio.Task[None] | None = None
-        self._read_began = -float("inf")
+        self._read_began = -math.inf
         self._changing = asyncio.Lock()
         self._turns: dict[bytes, None] = {}
         self._my_turns: set[bytes] = set()
@@ -137,6 +138,6 @@ class ConfigStore:
         for key, value in changes:
             if value is None:
                 self._turns.pop(key, None)
-            elif key.startswith(b"turn/"):
+            elif key.startswith(f"{Turn.kind}/".encode()):
                 self._turns[key] = None
         self._read_began = began

@@ -69,7 +69,11 @@ class Turn:
     @property
     def pause_s(self) -> float:
         """The longest that a relay waits for anything before it calls `tick`."""
-        return 0.0 if time.monotonic() >= self._cleanup_at else min(1.0, self.takeover_s / 4)
+        return 0.0 if time.monotonic() >= self._cleanup_at else self._heartbeat_s
+
+    @property
+    def _heartbeat_s(self) -> float:
+        return min(1.0, self.takeover_s / 4)
 
     def begin(self) -> None:
         lock = LOCK_CLASS, int(self.outbox.digest[:7], 16)
@@ -80,7 +84,7 @@ class Turn:
                 announced = True
             self.connection.execute(_EVICT, [*lock, self.takeover_s])
             self.publisher.serve_logs()
-            if self.stop.wait(min(1.0, self.takeover_s / 4)):
+            if self.stop.wait(self._heartbeat_s):
                 raise Stopped
         self._fence()
 
