@@ -11,6 +11,8 @@ from benchmarks.harness.rig import percentile, worker_rig
 from benchmarks.harness.sitting import run_alone
 from railhook_streams.kafka.clients import new_producer
 
+WARM_UP_S = 45
+"""How long the broker's JVM needs to compile what small fetches and transactions run."""
 RATES = (50, 200, 500)
 TARGET_RATE = 200
 MOST_ROUND_TRIPS = {"p50": 5, "p99": 20}
@@ -32,7 +34,7 @@ def transaction_ms(stack, count):
 
 def measure(sitting):
     with worker_rig(sitting.bootstrap) as rig:
-        rig.warm().latencies_ms(TARGET_RATE, 1)
+        rig.warm().latencies_ms(TARGET_RATE, sitting.size(WARM_UP_S, 1))
         for _ in sitting.rounds(3):
             yardstick = transaction_ms(rig.stack, sitting.size(150, 30))
             sitting.add("A minimal transaction's round trip", yardstick, "ms")

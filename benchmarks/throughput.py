@@ -76,7 +76,20 @@ def _round(sitting, rigs, delay_ms, events):
 def _profiling(pid, path):
     say(f"Profiling the worker, process {pid}, into {path}")
     kind = "flamegraph" if path.suffix == ".svg" else "raw"
-    record = ["record", "--pid", str(pid), "--nonblocking", "--threads", "--format", kind, "--output", path]
+    record = [
+        "record",
+        "--pid",
+        str(pid),
+        "--nonblocking",
+        "--gil",
+        "--rate",
+        "400",
+        "--threads",
+        "--format",
+        kind,
+        "--output",
+        path,
+    ]
     spy = subprocess.Popen([Path(sys.executable).with_name("py-spy"), *record])
     try:
         yield

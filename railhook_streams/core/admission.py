@@ -9,7 +9,7 @@ from railhook_streams.core.config import Endpoint
 from railhook_streams.core.events import Event, InvalidEvent
 from railhook_streams.core.ids import delivery_id
 from railhook_streams.core.ledger import Ledger
-from railhook_streams.core.rows import Entry, Lane, Position
+from railhook_streams.core.rows import Entry, Lane, Position, Seen
 
 
 class Redrive(msgspec.Struct):
@@ -22,6 +22,8 @@ class Arrival(msgspec.Struct, gc=False):
     event: Event
     source: Position
     redrive: Redrive | None
+    earlier_places: tuple[int, ...] = ()
+    """Of pending deliveries with the same id."""
 
 
 def admit(
@@ -64,9 +66,11 @@ def _is_known(ledger: Ledger, arrival: Arrival) -> bool:
     seen = ledger.seen(backlog.endpoint_id, arrival.delivery_id)
     if seen is None:
         return False
-    pending = ledger.entry(seen.place) if event.position or arrival.redrive else None
+    namesakes = ledger.pending_of(seen)
+    pending = namesakes[-1] if namesakes and (event.position or arrival.redrive) else None
     if pending and rows.lane_owner(pending.lane) != backlog.owner:
         return False  # That one is a deleted endpoint's, and is about to be drained.
+    arrival.earlier_places = tuple(entry.place for entry in namesakes)
     if pending and pending.parts and not pending.parts.whole and event.position:
         try:
             parts.add(ledger, backlog, pending, pending.parts, event, arrival.source)
@@ -107,7 +111,8 @@ def _enter(ledger: Ledger, arrival: Arrival, match: Match) -> None:
 
     policy = msgspec.Raw(match.packed_policy)
     entry = Entry(place, lane.id, arrival.delivery_id, ledger.now, arrival.source, policy, event)
-    ledger.open(backlog, entry)
+    ledger.open(backlog)
+    _mark_seen(ledger, arrival, place)
     if event.position:
         parts.open_set(ledger, backlog, entry)
     if event.sequence is not None and match.ordered and not latest_only and not resent:
@@ -121,6 +126,11 @@ def _enter(ledger: Ledger, arrival: Arrival, match: Match) -> None:
         _fill_its_sequence(ledger, arrival)
     if entry.parts:
         parts.report(ledger, backlog, entry, entry.parts)
+
+
+def _mark_seen(ledger: Ledger, arrival: Arrival, *place: int) -> None:
+    seen = Seen(ledger.now, [*arrival.earlier_places, *place])
+    ledger.mark_seen(arrival.backlog.endpoint_id, arrival.delivery_id, seen)
 
 
 def _ordered_lane(ledger: Ledger, backlog: Backlog, ordering_key: str | None) -> Lane:
@@ -137,7 +147,7 @@ def _fill_its_sequence(ledger: Ledger, arrival: Arrival) -> None:
 def _skip(ledger: Ledger, arrival: Arrival, reason: str) -> None:
     ledger.journal.skip(reason, arrival.backlog, arrival.delivery_id, arrival.event, arrival.source)
     if arrival.event.position is None:  # Its other parts are no duplicates of this one.
-        ledger.mark_seen(arrival.backlog.endpoint_id, arrival.delivery_id)
+        _mark_seen(ledger, arrival)
     _fill_its_sequence(ledger, arrival)
 
 

@@ -9,7 +9,7 @@ from railhook_streams.core.backlog import Backlog
 from railhook_streams.core.events import Event
 from railhook_streams.core.ledger import Ledger
 from railhook_streams.core.records import Ranges
-from railhook_streams.core.rows import Entry, Parts, Position
+from railhook_streams.core.rows import Entry, Parts, Position, Seen
 
 
 def skip(ledger: Ledger, backlog: Backlog, entry: Entry, reason: str) -> None:
@@ -18,6 +18,15 @@ def skip(ledger: Ledger, backlog: Backlog, entry: Entry, reason: str) -> None:
 
 
 def give_up(ledger: Ledger, backlog: Backlog, entry: Entry, reason: str, error: str) -> None:
+    removal = ledger.catalog.removals.get(backlog.endpoint_id)
+    if (
+        removal
+        and removal.erased_at
+        and backlog.created_at <= removal.erased_at
+        and ledger.is_deleted(backlog)
+    ):
+        skip(ledger, backlog, entry, "erased")
+        return
     lane = ledger.lane(entry.lane)
     attempts = lane.attempts_of(entry.place)
     still_open = entry.parts is not None and not entry.parts.whole
@@ -40,9 +49,9 @@ def give_up(ledger: Ledger, backlog: Backlog, entry: Entry, reason: str, error: 
         )
     )
     seen = ledger.seen(backlog.endpoint_id, entry.delivery_id) if still_open else None
-    if seen and seen.place == entry.place:
+    if seen and seen.places[-1:] == [entry.place]:
         # Parts that come now are in no dead letter, so they must not pass for duplicates.
-        ledger.table.delete(rows.seen_key(backlog.endpoint_id, entry.delivery_id))
+        ledger.mark_seen(backlog.endpoint_id, entry.delivery_id, Seen(0, seen.places[:-1]))
     ledger.close(backlog, entry)
     ledger.pass_holes(backlog, lane)  # A disabled endpoint would never get to them.
 

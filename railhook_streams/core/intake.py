@@ -40,7 +40,7 @@ class Intake:
                 raise InvalidEvent(
                     "`sequence` counts one endpoint's events, so it cannot be published to a project"
                 )
-            _check_fits(record)
+            check_fits(record)
         except InvalidEvent as invalid:
             self.refuse(record, invalid, project_id=project_id)
             return True
@@ -66,7 +66,7 @@ class Intake:
         ledger = self._ledger
         if self.is_home(endpoint_id) or endpoint_id not in ledger.catalog.endpoints or record.headers is None:
             return False
-        _check_fits(record)
+        check_fits(record)
         ledger.journal.pass_on(record, topic, endpoint_id)
         ledger.journal.count("forwarded")
         return True
@@ -148,7 +148,7 @@ def read_key(record: Record, of_what: str) -> str:
         raise InvalidEvent(f"the record's key is not UTF-8 at byte {error.start}") from None
 
 
-def _check_fits(record: Record) -> None:
+def check_fits(record: Record) -> None:
     """A record that Kafka would refuse with one more header would fail every commit."""
     size = len(record.value or b"") + sum(
         len(name.encode()) + len(value or b"") + 8 for name, value in record.headers or ()

@@ -35,6 +35,8 @@ class Page:
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)
     """By the name of what happened, then its labels."""
     notable: list[Outcome] = field(default_factory=list)
+    has_input: bool = False
+    """Whether a worker is to read one of the records."""
 
 
 def source_of(position: Position) -> Source:
@@ -171,6 +173,7 @@ class Journal:
         headers = [header for header in record.headers or () if header[0] != ORIGIN_HEADER]
         headers.append((ORIGIN_HEADER, origin(record)))
         self._budget.used_bytes += sum(len(value or b"") for _, value in headers)
+        self.page.has_input = True
         self._send(topic, home_partition(key, self._partitions), key.encode(), record.value, headers)
 
     def configure(self, item: Item) -> None:

@@ -104,15 +104,18 @@ class Ledger:
         row = self.table.get(rows.seen_key(endpoint_id, delivery_id))
         return None if row is None else rows.unpack_seen(row)
 
-    def mark_seen(self, endpoint_id: str, delivery_id: str, place: int = 0) -> None:
-        self.table.put(rows.seen_key(endpoint_id, delivery_id), pack(Seen(self.now, place)))
+    def mark_seen(self, endpoint_id: str, delivery_id: str, seen: Seen) -> None:
+        self.table.put(rows.seen_key(endpoint_id, delivery_id), pack(seen))
 
-    def open(self, backlog: Backlog, entry: Entry) -> None:
+    def pending_of(self, seen: Seen | None) -> list[Entry]:
+        places = (place for place in seen.places if place >= self.meta.oldest_place) if seen else ()
+        return list(filter(None, map(self.entry, places)))
+
+    def open(self, backlog: Backlog) -> None:
         """Counts a new delivery as pending. It is stored when it is held or joins its lane."""
         self.meta.next_place += 1
         backlog.account.pending += 1
         self._changed_backlogs[backlog.owner] = backlog
-        self.mark_seen(backlog.endpoint_id, entry.delivery_id, entry.place)
         self.journal.count("admitted")
 
     def append(self, backlog: Backlog, lane: Lane, entry: Entry, *, redrive: bool = False) -> None:
@@ -259,6 +262,10 @@ class Ledger:
         return bool(
             self._changed_lanes or self._changed_backlogs or self.table.changed or self.journal.page.records
         )
+
+    @property
+    def has_lanes_to_release(self) -> bool:
+        return any(self.lane(lane_id).due is not None for lane_id in self._moving)
 
     def begin_commit(self) -> Changes:
         for lane in self._changed_lanes.values():

@@ -8,7 +8,7 @@ from railhook_streams.core import rows
 from railhook_streams.core.admission import Redrive
 from railhook_streams.core.endings import give_up
 from railhook_streams.core.events import MAX_FIELD_CHARS, MAX_INTEGER, InvalidEvent, check_event
-from railhook_streams.core.intake import Intake, read_key
+from railhook_streams.core.intake import Intake, check_fits, read_key
 from railhook_streams.core.ledger import Ledger
 from railhook_streams.core.records import SCHEMA, DeadEvent, DeadLetter, Retry
 from railhook_streams.core.topics import Record, Topics
@@ -41,8 +41,10 @@ class Retries:
 
     def _obey(self, order: Retry) -> None:
         ledger = self._ledger
-        seen = ledger.seen(order.endpoint_id, order.delivery_id)
-        entry = ledger.entry(order.place or (seen.place if seen else 0))
+        if order.place:
+            entry = ledger.entry(order.place)
+        else:
+            entry = next(iter(ledger.pending_of(ledger.seen(order.endpoint_id, order.delivery_id))), None)
         if entry is None or entry.delivery_id != order.delivery_id:
             return  # It has ended since.
         lane = ledger.lane(entry.lane)
@@ -85,6 +87,7 @@ class Retries:
             record, key=letter.key_base64, value=letter.value_base64, headers=letter.headers_base64 or ()
         )
         topic = self._topics.publish if letter.project_id and not letter.endpoint_id else self._topics.events
+        check_fits(original)
         self._ledger.journal.pass_on(original, topic, read_key(original, "endpoint"))
 
     def _publish_again(self, letter: DeadLetter, event: DeadEvent, body: bytes, record: Record) -> None:

@@ -110,7 +110,8 @@ class Part(_Row):
 
 class Seen(_Row):
     at: float
-    place: int = 0
+    places: list[int] = []
+    """The deliveries with this id that may be pending, oldest first. A late repeat makes a second."""
 
 
 class Hold(_Row):

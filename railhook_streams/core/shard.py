@@ -118,9 +118,16 @@ class Shard:
         self._tell_time(now)
         self.upkeep.turn()
 
-    def begin_commit(self) -> Draft | None:
-        if not (self._has_read or self._ledger.changed):
-            return None
+    @property
+    def changed(self) -> bool:
+        return self._has_read or self._ledger.changed
+
+    @property
+    def is_waited_for(self) -> bool:
+        """Whether a request, or a record for another topic's agent, can go only after the next commit."""
+        return self._ledger.has_lanes_to_release or self._ledger.journal.page.has_input
+
+    def begin_commit(self) -> Draft:
         self._has_read = False
         changes = self._ledger.begin_commit()
         return Draft(self.partition, changes, self._ledger.journal.turn_page(), dict(self.next_offsets))

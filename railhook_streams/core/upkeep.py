@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from railhook_streams.core import health, parts, resequencer, rows
 from railhook_streams.core.backlog import Backlog
-from railhook_streams.core.endings import give_up, skip
+from railhook_streams.core.endings import give_up
 from railhook_streams.core.ledger import Ledger
 from railhook_streams.core.rows import Entry, Lane
 
@@ -163,11 +163,7 @@ class Upkeep:
         return False
 
     def _drop(self, backlog: Backlog, entry: Entry) -> None:
-        removal = self._ledger.catalog.removals.get(backlog.endpoint_id)
-        if removal and removal.erased_at and backlog.created_at <= removal.erased_at:
-            skip(self._ledger, backlog, entry, "erased")
-        else:
-            give_up(self._ledger, backlog, entry, "endpoint_deleted", "the endpoint was deleted")
+        give_up(self._ledger, backlog, entry, "endpoint_deleted", "the endpoint was deleted")
 
     def _sweep_seen(self) -> Job:
         """A pending delivery keeps its row, since that is how an operator's order finds it."""
@@ -176,9 +172,7 @@ class Upkeep:
             if row := table.get(key):
                 seen = rows.unpack_seen(row)
                 old = ledger.now - seen.at >= ledger.limits.duplicate_window_s
-                if old and (
-                    seen.place < ledger.meta.oldest_place or not table.get(rows.entry_key(seen.place))
-                ):
+                if old and not ledger.pending_of(seen):
                     table.delete(key)
             yield
 

@@ -21,6 +21,7 @@ from railhook_streams.engine.telemetry import Telemetry
 
 RECORDS_PER_TURN = 100
 CATCH_UP_PAUSE_S = 0.1
+LINGER_S = 0.25
 
 
 class Engine:
@@ -34,6 +35,8 @@ class Engine:
             for partition, disk in ports.disks.items()
         }
         self._changed = asyncio.Event()
+        self._linger_until = math.inf
+        self._linger_alarm = Alarm(ports.clock, self._changed.set)
         self._committing = False
         self._commit_turned = Signal()
         """A commit has begun, which makes room, or has ended."""
@@ -57,8 +60,8 @@ class Engine:
         finally:
             self._stopping = True
             self.dispatcher.abort()
-            self._upkeep_alarm.cancel()
-            self._catch_up_alarm.cancel()
+            for alarm in (self._linger_alarm, self._upkeep_alarm, self._catch_up_alarm):
+                alarm.cancel()
             self._commit_turned.notify()
             for task in tasks:
                 task.cancel()
@@ -70,6 +73,7 @@ class Engine:
             async with asyncio.timeout(grace_s):
                 await self.dispatcher.finish()
         self.dispatcher.abort()
+        self._changed.set()
         await self._all_committed()
         if not self._ended.done():
             self._ended.set_result(None)
@@ -128,14 +132,13 @@ class Engine:
         self._changed.set()
 
     async def _commit_loop(self) -> None:
-        """Has no timer: the next commit starts when the last one ends."""
+        """The next commit starts when the last one ends, if anything waits for it."""
         while True:
             await self._changed.wait()
             if self._ended.done():
                 return
             self._changed.clear()
-            drafts = [draft for shard in self.shards.values() if (draft := shard.begin_commit())]
-            self._budget.used_bytes = 0
+            drafts = [shard.begin_commit() for shard in self._shards_to_commit()]
             if drafts:
                 self._committing = True
                 self._commit_turned.notify()
@@ -143,6 +146,19 @@ class Engine:
                 self._committing = False
             self._commit_turned.notify()
             self._set_alarms()
+
+    def _shards_to_commit(self) -> list[Shard]:
+        """Each partition in a commit makes it slower, so one on which no request waits may linger."""
+        now, budget = self._clock(), self._budget
+        changed = [shard for shard in self.shards.values() if shard.changed]
+        self._linger_until = min(self._linger_until, now + LINGER_S)
+        if not self._stopping and now < self._linger_until and budget.used_bytes < budget.limit_bytes / 8:
+            urgent = [shard for shard in changed if shard.is_waited_for]
+            if len(urgent) < len(changed):
+                self._linger_alarm.set(self._linger_until)
+                return urgent
+        self._linger_until, budget.used_bytes = math.inf, 0
+        return changed
 
     async def _commit(self, drafts: list[Draft]) -> None:
         """The order of these steps is what the promises rest on."""

@@ -2,6 +2,7 @@
 its producer, acknowledgements and table recovery are left out, because the engine commits for itself."""
 
 import asyncio
+import gc
 import os
 import signal
 from typing import Any
@@ -20,6 +21,8 @@ from railhook_streams.kafka.worker.runtime import Runtime, exit_for
 from railhook_streams.kafka.worker.store import TableStore
 from railhook_streams.kafka.worker.transport import FAUST_LOG, Transport
 from railhook_streams.settings import Settings
+
+YOUNG_OBJECTS_PER_COLLECTION = 20_000
 
 
 class Table(faust.Table[bytes, bytes]):
@@ -119,6 +122,12 @@ class App(faust.App):
             )
         except RailhookError as error:
             exit_for(error)
+
+    async def on_started(self) -> None:
+        await super().on_started()
+        # Or each full collection would walk all that was imported, while deliveries wait.
+        gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS_PER_COLLECTION)
 
     async def _check_web_port(self) -> None:
         host, port = self.conf.web_bind, self.conf.web_port
