@@ -24,7 +24,9 @@ def _headers(
 _id_argument = click.argument("subscription_id")
 _fields = options(
     click.option("--ordered/--unordered", "ordering_enabled", default=None, help="[default: unordered]"),
-    click.option("--on-failure", type=click.Choice(["deadLetter", "hold"]), help="hold never gives way."),
+    click.option(
+        "--on-failure", type=click.Choice(["deadLetter", "hold"]), help="hold retries until the age cap."
+    ),
     click.option("--max-attempts", metavar="N", help="[default: 7]"),
     click.option("--timeout-seconds", metavar="N", help="[default: 30]"),
     click.option("--retry-delays", metavar="LIST", help="Seconds.  [default: 60,300,900,3600,21600,86400]"),

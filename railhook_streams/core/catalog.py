@@ -14,6 +14,7 @@ from railhook_streams.core.config import (
     Item,
     Project,
     Removal,
+    Secret,
     Subscription,
 )
 
@@ -118,6 +119,14 @@ class Catalog:
             self._matches.clear()
         self._matches[endpoint_id, event_type] = match
         return match
+
+    def custom_headers(self, endpoint_id: str, subscription_id: str, event_type: str) -> Secret | None:
+        """Those of the subscription that admitted a delivery or, if it has gone, of its successor."""
+        subscription = self.subscriptions.get(subscription_id)
+        if subscription is not None and subscription.endpoint_id == endpoint_id:
+            return subscription.custom_headers
+        match = self.match(endpoint_id, event_type)
+        return match.subscription.custom_headers if match else None
 
     def audience(self, project_id: str, event_type: str) -> list[str]:
         """The sorted ids of the project's endpoints that want this type."""

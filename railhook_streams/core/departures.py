@@ -45,20 +45,20 @@ def depart(ledger: Ledger, backlog: Backlog, room_bytes: float) -> Flight | NoRo
     if now < paced_at or now < backlog.next_request_at or now < account.paused_until:
         return max(paced_at, backlog.next_request_at, account.paused_until)
 
-    for lane, head in _ready_heads(ledger, backlog):
-        if (head.parts.size_bytes if head.parts else len(head.event.body)) > room_bytes:
-            return NoRoom()
-        flight = _board(ledger, backlog, endpoint, lane, head, min(room_bytes, limits.batch_bytes))
-        if account.failures >= limits.failures_to_probe:
-            backlog.next_request_at = now + limits.probe_s
-        if rate:
-            backlog.paced_at = max(paced_at, now - RATE_SLACK_S)
-        return flight
-    return backlog.cursor_due
+    if (ready := _next_ready(ledger, backlog)) is None:
+        return backlog.cursor_due
+    lane, head = ready
+    if (head.parts.size_bytes if head.parts else len(head.event.body)) > room_bytes:
+        return NoRoom()
+    if account.failures >= limits.failures_to_probe:
+        backlog.next_request_at = now + limits.probe_s
+    if rate:
+        backlog.paced_at = max(paced_at, now - RATE_SLACK_S)
+    return _board(ledger, backlog, endpoint, lane, head, min(room_bytes, limits.batch_bytes))
 
 
-def _ready_heads(ledger: Ledger, backlog: Backlog) -> Iterator[tuple[Lane, Entry]]:
-    """The lanes that can send, in turn. The caller takes each out of `ready`, or stops."""
+def _next_ready(ledger: Ledger, backlog: Backlog) -> tuple[Lane, Entry] | None:
+    """The first lane that can send. It keeps its turn until it takes a seat."""
     while backlog.ready or _page_in(ledger, backlog):
         lane_id = next(iter(backlog.ready))
         lane = ledger.lane(lane_id)
@@ -69,10 +69,10 @@ def _ready_heads(ledger: Ledger, backlog: Backlog) -> Iterator[tuple[Lane, Entry
             or lane.due > ledger.now
         )
         head = None if waits else _sendable_head(ledger, backlog, lane)
-        if head is None:
-            del backlog.ready[lane_id]  # Whatever it waits for offers it again.
-        else:
-            yield lane, head
+        if head is not None:
+            return lane, head
+        del backlog.ready[lane_id]  # Whatever it waits for offers it again.
+    return None
 
 
 def _page_in(ledger: Ledger, backlog: Backlog) -> bool:
@@ -128,8 +128,7 @@ def _board(
         identity, body = requests.batch_id(entries), b"[%b]" % b",".join(members)
         headers = requests.batch_headers(entries, identity, endpoint.id, attempt)
     backlog.requests += 1
-    subscription = ledger.catalog.subscriptions.get(policy.subscription_id)
-    custom_headers = subscription.custom_headers if subscription else None
+    custom_headers = ledger.catalog.custom_headers(endpoint.id, policy.subscription_id, head.event.type)
     request = Request(endpoint, identity, headers, custom_headers, body, policy.timeout_s)
     return Flight(backlog, entries, policy, request, first_member is not None)
 
@@ -137,10 +136,12 @@ def _board(
 def _companions(ledger: Ledger, backlog: Backlog, lane: Lane) -> Iterator[Entry]:
     """What is ready to share a request with this lane's head."""
     if rows.is_unordered(lane.id):
-        for other, entry in _ready_heads(ledger, backlog):
-            if other.singles or not rows.is_unordered(other.id):
-                return
-            yield entry
+        while (
+            (ready := _next_ready(ledger, backlog))
+            and rows.is_unordered(ready[0].id)
+            and not ready[0].singles
+        ):
+            yield ready[1]
         return
     for place in islice(ledger.queues.places(lane), 1, None):
         entry_or_hole = ledger.entry(place)

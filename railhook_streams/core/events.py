@@ -24,6 +24,7 @@ REPLAY_HEADER = "railhook-replay"
 
 EVENT_TYPE = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*")
 _PRINTABLE = re.compile(r"[ -~]+")
+_ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2})|.)")
 _INTEGER = re.compile(r"\s*-?[0-9]{1,30}\s*")
 
 
@@ -103,7 +104,7 @@ def read_event(record: Record) -> Event:
         read = _header_form
     else:
         value = value and value.removeprefix(BOM_UTF8)
-        fields = _json(_decode_fields, value)
+        fields = _envelope_fields(value)
         read = _envelope
         if fields.specversion and bytes(fields.specversion) != b"null":
             fields = _Fields(fields.id, fields.type, fields.data)
@@ -217,6 +218,20 @@ def _structured_cloud_event(event: Event, fields: _Fields, value: bytes | None, 
     elif event.body.startswith(b'"') and not is_json_type(event.content_type):
         # CloudEvents carries text such as XML as a JSON string; the quotes are not part of it.
         event.body = _json(msgspec.json.decode, event.body).encode()
+
+
+def _envelope_fields(value: bytes | None) -> _Fields:
+    try:
+        fields: _Fields = _json(_decode_fields, value)
+    except InvalidEvent:
+        # JavaScript writes half a surrogate pair for a string cut inside an emoji, and msgspec refuses it.
+        masked = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], value or b"")
+        if not value or masked == value:
+            raise
+        fields = _json(_decode_fields, masked)
+        start = masked.rfind(bytes(fields.data))
+        fields.data = Raw(value[start : start + len(fields.data)])
+    return fields
 
 
 def _json(decode: Any, value: bytes | None) -> Any:

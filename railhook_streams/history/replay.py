@@ -10,21 +10,22 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
-from confluent_kafka import OFFSET_INVALID, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from railhook_streams.core.catalog import type_matches
+from railhook_streams.core.config import Endpoint
 from railhook_streams.core.events import ORIGIN_HEADER, REPLAY_HEADER, Event, InvalidEvent, origin, read_event
 from railhook_streams.core.ids import home_partition
 from railhook_streams.core.topics import Headers, Record
-from railhook_streams.errors import KafkaUnavailable, RailhookError
+from railhook_streams.errors import RailhookError
 from railhook_streams.history import log
 from railhook_streams.history.dates import When, read_range
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, new_admin
-from railhook_streams.kafka.offsets import end_offsets, start_offsets
+from railhook_streams.kafka.offsets import end_offsets, offsets_at, start_offsets
 from railhook_streams.kafka.provision import read_layout
 from railhook_streams.manage import endpoints
-from railhook_streams.manage.access import Scope
+from railhook_streams.manage.access import Operator, Scope
 from railhook_streams.manage.fields import Fields, Id, View, iso_ms
 from railhook_streams.manage.subscriptions import TypePattern
 from railhook_streams.manage.writer import Outgoing
@@ -62,6 +63,13 @@ class Replayed(Estimate, kw_only=True):
     deliveries_created: int
 
 
+def _hidden_through_ms(scope: Scope, endpoint: Endpoint) -> int:
+    if removal := scope.catalog.removals.get(endpoint.id):
+        return removal.erased_at or -1
+    # What was produced to an id before any project had it is not the first comer's to read.
+    return -1 if isinstance(scope.caller, Operator) else endpoint.created_at - 1
+
+
 class Replay:
     def __init__(self, scope: Scope, wanted: ReplayRange) -> None:
         settings, catalog, endpoint_id = scope.manager.settings, scope.catalog, wanted.endpoint_id
@@ -71,10 +79,7 @@ class Replay:
             e.id.encode(): [s.event_type for s in catalog.subscriptions_of(e.id) if s.enabled]
             for e in audience
         }
-        removals = filter(None, (catalog.removals.get(endpoint.id) for endpoint in audience))
-        self._erased_ms = {
-            removal.id.encode(): removal.erased_at for removal in removals if removal.erased_at
-        }
+        self._hidden_through_ms = {e.id.encode(): _hidden_through_ms(scope, e) for e in audience}
         self._settings, self._event_type = settings, wanted.event_type
         self._from_ms, self._to_ms = times["from_ms"], times["to_ms"]
         self._topic = scope.manager.topics.events
@@ -150,7 +155,7 @@ class Replay:
         # A record outside its home partition was forwarded there, and that copy is the one to take.
         if self._homes.get(key) != record.partition or not self._in_range(record, self._margin_ms):
             return None
-        if record.timestamp_ms <= self._erased_ms.get(key, -1):
+        if record.timestamp_ms <= self._hidden_through_ms[key]:
             return None
         try:
             event = read_event(record)
@@ -161,20 +166,10 @@ class Replay:
         return event if any(type_matches(p, event.type) for p in self._patterns[key]) else None
 
     def _find_spans(self, admin: AdminClient) -> dict[int, range]:
-        numbers = sorted(set(self._homes.values()))
-        if not numbers:
-            return {}
-        spec = OffsetSpec.for_timestamp(max(self._from_ms - self._margin_ms, 0))
-        request = {TopicPartition(self._topic, number): spec for number in numbers}
-        try:
-            answers = admin.list_offsets(request, request_timeout=REQUEST_TIMEOUT_S)
-            firsts = {tp.partition: answer.result().offset for tp, answer in answers.items()}
-        except KafkaException as error:
-            raise KafkaUnavailable(f"Kafka did not search {self._topic}: {error.args[0].str()}") from None
-        if OFFSET_INVALID in firsts.values():  # How librdkafka reports that the request timed out.
-            raise KafkaUnavailable(f"Kafka did not search {self._topic} in time. Try again.")
-        ends = end_offsets(admin, [(self._topic, number) for number in numbers])
-        return {n: range(firsts[n], ends[self._topic, n]) for n in numbers if firsts[n] >= 0}
+        homes = [(self._topic, number) for number in sorted(set(self._homes.values()))]
+        firsts = offsets_at(admin, homes, max(self._from_ms - self._margin_ms, 0))
+        ends = end_offsets(admin, firsts)
+        return {number: range(first, ends[topic, number]) for (topic, number), first in firsts.items()}
 
     def _retention_warning(self, admin: AdminClient) -> str | None:
         kept_from_ms = max(self._retention_start_ms(admin), self._trimmed_to_ms(admin))

@@ -8,7 +8,7 @@ closed until the move is whole, and the old ones from the moment that they are c
 import dataclasses
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import msgspec
@@ -16,7 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from rocksdict import Options, Rdict
 
 from railhook_streams.core import rows
-from railhook_streams.core.config import KINDS
+from railhook_streams.core.config import KINDS, Gone
 from railhook_streams.core.ids import home_partition
 from railhook_streams.core.records import Retry
 from railhook_streams.core.topics import Topics
@@ -63,15 +63,11 @@ class Move:
             )
         if any(meta.closed != self._unfinished for meta in self._new_metas(layout)):
             raise RailhookError(f"{self._new.topic_prefix} is in use. Choose another prefix.")
-        with closing(ConfigReader(self._old)) as reader:
-            config = dict(reader.read_changes())
         closed = rows.pack(rows.Meta(rows.FORMAT, partitions, layout.topic_ids, closed=self._unfinished))
         with self._writer() as writer:
             for partition in range(partitions):
                 writer.add((self._new_topics.changelog, partition, rows.META, closed))
-            for key, value in config.items():
-                if key.partition(b"/")[0].decode() in KINDS:
-                    writer.add((self._new_topics.config, 0, key, value))
+            self._copy_config(writer, KINDS)
 
     def finish(self, advance: Callable[[int], None]) -> int:
         """Copies the table and opens the new partitions. Returns how many deliveries were pending."""
@@ -92,6 +88,7 @@ class Move:
                     raise RailhookError(meta.closed)
                 meta.closed = self._moved
                 writer.add((self._old_topics.changelog, partition, rows.META, rows.pack(meta)))
+            self._copy_config(writer, [Gone.kind])  # The old workers may have seen a 410 since.
             writer.commit()
             pending = 0
             for disk in disks.values():
@@ -108,6 +105,14 @@ class Move:
                 meta.next_place = metas[partition % self._old_count].next_place
                 writer.add((self._new_topics.changelog, partition, rows.META, rows.pack(meta)))
         return pending
+
+    def _copy_config(self, writer: "_Writer", kinds: Collection[str]) -> None:
+        with closing(ConfigReader(self._old)) as reader:
+            config = dict(reader.read_changes())
+        for key, value in config.items():
+            if key.partition(b"/")[0].decode() in kinds:
+                writer.add((self._new_topics.config, 0, key, value))
+                writer.commit_if_large()
 
     def _new_metas(self, layout: Layout) -> list[rows.Meta]:
         with _tables(self._new, layout.partitions) as disks:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_INVALID, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from railhook_streams.errors import KafkaUnavailable
@@ -29,6 +29,12 @@ def stable_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) ->
 
 def start_offsets(admin: AdminClient, partitions: Iterable[tuple[str, int]]) -> Offsets:
     return _list_offsets(admin, partitions, _EARLIEST)
+
+
+def offsets_at(admin: AdminClient, partitions: Iterable[tuple[str, int]], unix_ms: int) -> Offsets:
+    """The first records that are no older. A partition without one is left out."""
+    found = _list_offsets(admin, partitions, OffsetSpec.for_timestamp(unix_ms))
+    return {partition: offset for partition, offset in found.items() if offset >= 0}
 
 
 def _list_offsets(
@@ -62,6 +68,6 @@ def find_leaders(admin: AdminClient, topics: Iterable[str]) -> None:
 def _ask(admin: AdminClient, request: dict[TopicPartition, OffsetSpec], isolation: IsolationLevel) -> Offsets:
     answers = admin.list_offsets(request, isolation_level=isolation, request_timeout=REQUEST_TIMEOUT_S)
     offsets = {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
-    if min(offsets.values()) < 0:  # How a broker that does not answer is reported.
+    if OFFSET_INVALID in offsets.values():  # How a broker that does not answer is reported.
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
     return offsets

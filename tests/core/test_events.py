@@ -146,3 +146,8 @@ def test_any_body_survives_a_dead_letter(body):
     line = msgspec.json.encode(DeadEvent.of(read(body, type="a")))
     assert b"\n" not in line and b"\r" not in line
     assert msgspec.json.decode(line, type=DeadEvent).to_event().body == body
+
+
+def test_a_string_cut_inside_an_emoji_keeps_its_bytes():
+    body = rb'{"cut":"\ud83d", "whole":"\ud83d\ude00", "low":"\uDE00", "text":"\\ud83d"}'
+    assert read(b'{"type":"a","data":%b}' % body).body == body

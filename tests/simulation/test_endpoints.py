@@ -249,3 +249,12 @@ def test_what_expires_behind_an_abandoned_place_of_a_disabled_endpoint_leaves_no
     world.order("abandon", "1")
     world.run(hours=1)
     assert (len(world.dead), world.leaks()) == (100, [])
+
+
+def test_a_request_that_fails_after_an_erasure_leaves_no_dead_letter(world):
+    world.subscribe().always(Answer(400, after_s=5))
+    world.produce("a")
+    world.run(1)
+    world.delete_endpoint(erase=True)
+    world.run(10)
+    assert (world.dead, world.skipped) == ([], [("a", "erased")])

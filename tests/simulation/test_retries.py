@@ -1,5 +1,6 @@
 import itertools
 
+import msgspec
 import pytest
 
 from railhook_streams.core.exchange import AddressRefused, Deferred
@@ -192,3 +193,28 @@ def test_a_replay_is_a_new_delivery_behind_what_waits(world):
     assert shop.accepted == ["a", "b", "a"]
     assert (last.sequence_number, last.late) == (3, False)
     assert last.delivery_id != first.delivery_id
+
+
+def test_a_head_can_be_abandoned_after_its_producer_has_repeated_it(world):
+    shop = world.subscribe(on_failure="hold")
+    shop.always(400)
+    world.produce("a", "b")
+    world.run(minutes=16)
+    world.produce("a")
+    world.run(minutes=40)
+    world.order("abandon", "a")
+    world.run(1)
+    assert [letter["sequenceNumber"] for letter in world.dead_letters] == [1]
+    world.order("abandon", "a")
+    world.run(1)
+    assert [letter["sequenceNumber"] for letter in world.dead_letters] == [1, 3]
+
+
+def test_a_dead_letter_too_large_to_be_a_record_again_is_refused(world):
+    world.subscribe()
+    source = {"topic": "t", "partition": 0, "offset": 0}
+    letter = {"schema": 1, "reason": "r", "error": "e", "failedAt": "", "source": source}
+    world.to_retry_topic(msgspec.json.encode(letter | {"keyBase64": b"shop", "valueBase64": bytes(5 << 20)}))
+    world.run(1)
+    assert not world.kafka.values(world.topics.events)
+    assert world.dead == [(None, "too_large")]

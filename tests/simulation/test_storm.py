@@ -108,7 +108,6 @@ def never_forget_a_lane(patch):
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
-        (send_before_commit, "rewinds: "),
         (skip_the_fence, "renumbered: |lost: |rewinds: "),
         (check_only_the_previous_position_for_a_gap, "order: |marks: "),
         (time_gaps_out_by_the_clock_alone, "though it was produced in time"),
@@ -144,3 +143,20 @@ def test_sending_without_the_lease_is_caught_as_a_rewind(monkeypatch, planted):
         world.start_worker()
         world.run(60)
         assert world.verdict().counts["rewinds"] == planted
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_sending_before_the_commit_is_caught_as_a_rewind(monkeypatch, planted):
+    if planted:
+        send_before_commit(monkeypatch.setattr)
+    with World() as world:
+        shop = world.subscribe()
+        world.produce(*"abcde")
+        world.round_trip_s = 1
+        world.start_worker()
+        while not shop.seen:
+            world.run(0.01)
+        world.run(0.2)
+        world.restart()
+        world.run(120)
+        assert bool(world.verdict().counts["rewinds"]) == planted

@@ -92,3 +92,16 @@ def test_a_private_address_is_refused_unless_allowed(stack, receiver):
     stack.start_worker(WEBHOOK_ALLOW_PRIVATE_IPS="false")
     assert stack.wait_dlq()[0]["reason"] == "address_refused"
     assert not receiver.seen()
+
+
+def test_a_backlog_takes_custom_headers_only_from_its_own_endpoints_subscriptions(site):
+    stack = site.open(subscribe=False, enabled=False).stack
+    original = stack.subscribe(site.endpoint, custom_headers=stack.seal('{"X-Token":"first"}'))
+    site.send("a")
+    site.outcomes(1, kind="admitted")
+    moved = msgspec.structs.replace(
+        original, endpoint_id="other", custom_headers=stack.seal('{"X-Token":"theirs"}')
+    )
+    successor = stack.new_subscription(site.endpoint, custom_headers=stack.seal('{"X-Token":"second"}'))
+    stack.config.write([moved, successor, msgspec.structs.replace(site.endpoint, enabled=True)])
+    assert site.delivered(1)[0].headers["X-Token"] == "second"

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -50,6 +51,19 @@ class Equipment:
     """Opens, restores and closes databases, so that a session never overtakes the last one's work."""
     sender: Sender
     telemetry: Telemetry
+
+
+def _steady_clock() -> Callable[[], float]:
+    """Unix time that runs on when the machine's clock is set back. Every timer would stand still instead."""
+    ahead_s = -math.inf
+
+    def now() -> float:
+        nonlocal ahead_s
+        unix_s, steady_s = time.time(), time.monotonic()
+        ahead_s = max(ahead_s, unix_s - steady_s)
+        return steady_s + ahead_s
+
+    return now
 
 
 class Session:
@@ -156,7 +170,7 @@ class Session:
         equipment = self._equipment
         starts = await self._queries.call(partial(start_offsets, self._admin, self._inputs), CALL_DEADLINE_S)
         await self._confirm_ownership()
-        ports = Ports(self, dict(self._disks), equipment.sender, time.time, random.random)
+        ports = Ports(self, dict(self._disks), equipment.sender, _steady_clock(), random.random)
         self.engine = engine = Engine(world, ports, equipment.telemetry)
         equipment.feed.start(
             {(t, p): engine.shards[p].next_offsets.setdefault(t, at) for (t, p), at in starts.items()}

@@ -19,8 +19,8 @@ from railhook_streams.settings import Settings
 LOOK_INTERVAL_S = 10.0
 STALL_S = 25.0
 """Longer than a worker's transaction can stay open, with the time that the broker takes to notice."""
-SHARED_STALL_S = 75.0
-"""The same for the topics that anyone produces to, at Kafka's default transaction timeout."""
+SHARED_STALL_S = 930.0
+"""The same for the topics that anyone produces to, at the longest timeout that Kafka allows by default."""
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ class Stalls:
         self._topics = Topics.under(settings.topic_prefix)
         self._thread = Thread("stalls")
         self._since: dict[tuple[tuple[str, int], int], float] = {}
+        self._reported: Offsets = {}
         self._tried: Offsets = {}
 
     async def watch(self, owned: Callable[[], Iterable[int]]) -> None:
@@ -40,30 +41,31 @@ class Stalls:
             try:
                 partitions = [(name, partition) for name in self._topics.partitioned for partition in owned()]
                 blocked = await self._thread.call(partial(blocked_offsets, self._admin, partitions))
-                if stalled := self._newly_stalled(blocked, time.monotonic()):
+                if stalled := self._review(blocked, time.monotonic()):
                     await self._free(stalled)
             except KafkaUnavailable:
                 self._since = {}  # An outage is no stall, and a failed repair is not repeated at once.
                 self._admin = new_admin(self._settings)
 
-    def _newly_stalled(self, blocked: Offsets, now: float) -> Offsets:
+    def _review(self, blocked: Offsets, now: float) -> Offsets:
+        """Reports what has stalled, and returns what it is time to free."""
         self._since = {place: self._since.get(place, now) for place in blocked.items()}
-        shared = self._topics.events, self._topics.publish
-        return {
-            partition: offset
-            for (partition, offset), since in self._since.items()
-            if now - since >= (SHARED_STALL_S if partition[0] in shared else STALL_S)
-            and self._tried.get(partition) != offset
-        }
+        shared, overdue = (self._topics.events, self._topics.publish), {}
+        for (partition, offset), since in self._since.items():
+            if now - since >= STALL_S and self._reported.get(partition) != offset:
+                self._reported[partition] = offset
+                log.error(
+                    "%s[%d] has stalled at offset %d, behind a transaction that does not end. "
+                    "`kafka-transactions describe-producers` names it. A worker's will be ended.",
+                    *(*partition, offset),
+                )
+            patience_s = SHARED_STALL_S if partition[0] in shared else STALL_S
+            if now - since >= patience_s and self._tried.get(partition) != offset:
+                overdue[partition] = offset
+        return overdue
 
     async def _free(self, stalled: Offsets) -> None:
         """Nothing says whose transaction it is, so every id is tried. All workers then restore, once."""
-        for (topic, partition), offset in stalled.items():
-            log.error(
-                "%s[%d] has stalled at offset %d, behind a transaction that does not end. If it is a "
-                "worker's, it will be ended now. If not, `kafka-transactions describe-producers` names it.",
-                *(topic, partition, offset),
-            )
         layout = await self._thread.call(partial(read_layout, self._admin, self._settings))
         await write_markers(
             self._settings, transactional_ids(self._settings, range(layout.partitions)), list(stalled)

@@ -115,7 +115,7 @@ class Transactor:
         config = {
             "transactional.id": id,
             "transaction.timeout.ms": int(TRANSACTION_TIMEOUT_S * 1000),
-            "retry.backoff.ms": 1,  # How long a transaction waits if its id's last markers are not written yet.
+            "retry.backoff.ms": 1,  # The wait, if this id's last markers are not written yet.
             "linger.ms": 100,  # Batches leave at the flush.
             "queue.buffering.max.messages": 0,  # The engine bounds a commit.
         }
