@@ -268,7 +268,7 @@ class _Lane:
 
     def judge_admissions(self, gap_timeout_s, may_restart):
         number, sequence, given_up, unmarked = 0, 0, set(), []
-        read_to, numbers, admissions = {}, {}, Counter()
+        read_to, numbers, admissions, anew = {}, {}, Counter(), set()
         for outcome in self.story:
             if outcome["kind"] == "gap_timeout":
                 unmarked += outcome["missing"]
@@ -281,10 +281,14 @@ class _Lane:
             if outcome.get("redrive") and not outcome.get("late"):
                 self.broke("marks", f"{name} was redriven without the late mark")
             if outcome.get("redrive") and found in numbers.get(identity, ()):
+                # It kept its number, unless the endpoint was created again and gave it the same one anew.
+                outcome["restart"] = may_restart
+                if may_restart and (found == 1 or found - 1 in anew):
+                    anew.add(found)
                 self.queue.append((outcome, None))
                 continue
-            if may_restart and found == 1:
-                number, sequence, outcome["restart"] = 0, 0, True
+            if may_restart and (found == 1 or (found != number + 1 and found - 1 in anew)):
+                number, sequence, outcome["restart"] = found - 1, 0, True
             if found != number + 1:
                 self.broke("renumbered", f"{name} took number {found} after {number}")
             number = found
