@@ -129,7 +129,8 @@ async def test_the_broker_refuses_a_commit_from_an_earlier_generation(stack, con
     with closing(transactor):
         await asyncio.to_thread(transactor.take_over)
         await asyncio.to_thread(commit, b"owner")
-        assert await membership.has_committed([(stack.topics.events, 0)])
+        while not await membership.has_committed([(stack.topics.events, 0)]):
+            await asyncio.sleep(0.02)  # Offsets show only once the commit's marker is written.
         membership.rejoin()
         await until(lambda: membership.generation != first)
         with pytest.raises(KafkaUnavailable, match="ILLEGAL_GENERATION"):
