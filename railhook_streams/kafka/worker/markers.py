@@ -1,13 +1,12 @@
-"""Supplies the commit markers that a lone broker loses when it stops in the middle of a commit.
+"""Supplies the markers that a lone broker loses when it stops or starts while a transaction ends.
 
-Kafka counts such a transaction as finished, so nothing ever times it out, and committed readers wait at
-it for good. The next marker that its transactional id writes to the partition decides it: a commit
-frees the records, but an abort hides them.
+Kafka counts such a transaction as finished (KAFKA-20734), so nothing times it out, and committed readers
+wait at it for good. The next marker that its transactional id writes to the partition decides it, rightly
+or not. So before the id is used again, an empty transaction must end the way that the last one did.
 """
 
 import asyncio
 import time
-from collections.abc import Iterable
 
 import aiokafka
 from aiokafka.errors import KafkaError
@@ -16,6 +15,7 @@ from confluent_kafka.admin import AdminClient
 from railhook_streams.errors import KafkaUnavailable
 from railhook_streams.kafka.clients import REQUEST_TIMEOUT_S, aiokafka_security
 from railhook_streams.kafka.offsets import Offsets, end_offsets, stable_offsets
+from railhook_streams.kafka.worker.coordinator import last_aborted
 from railhook_streams.kafka.worker.transactions import TRANSACTION_TIMEOUT_S
 from railhook_streams.settings import Settings
 
@@ -30,25 +30,30 @@ def blocked_offsets(admin: AdminClient, partitions: list[tuple[str, int]]) -> Of
 
 
 def standing_still(admin: AdminClient, partitions: list[tuple[str, int]]) -> list[tuple[str, int]]:
-    """The partitions whose open transaction is not simply a commit under way."""
-    blocked = blocked_offsets(admin, partitions)
-    if blocked:
+    """The partitions with an open transaction that is not simply a commit under way."""
+    ends = end_offsets(admin, partitions)
+
+    def short_of_the_end(candidates: list[tuple[str, int]]) -> list[tuple[str, int]]:
+        # Merely moving is not enough: another worker may have freed its transaction, but not ours.
+        return [place for place, offset in stable_offsets(admin, candidates).items() if offset < ends[place]]
+
+    if blocked := short_of_the_end(partitions):
         time.sleep(SECOND_LOOK_S)
-    return [partition for partition, _ in blocked.items() & blocked_offsets(admin, list(blocked)).items()]
+    return short_of_the_end(blocked)
 
 
-async def write_markers(settings: Settings, ids: Iterable[str], partitions: list[tuple[str, int]]) -> None:
-    """Aborts what each id really has open, then commits a transaction without records under it."""
-    results = await asyncio.gather(
-        *(_commit_nothing(settings, id, partitions) for id in ids), return_exceptions=True
-    )
-    for error in filter(None, results):
-        if isinstance(error, KafkaError | TimeoutError):
-            raise KafkaUnavailable(f"Kafka failed while ending old transactions: {error!r}")
-        raise error
+async def write_markers(settings: Settings, ids: list[str], partitions: list[tuple[str, int]]) -> None:
+    """Aborts what each id really has open, and repeats its last commit or abort in `partitions`."""
+    try:
+        aborted = await last_aborted(settings, ids)
+        endings = (_end_nothing(settings, id, partitions, commit=id not in aborted) for id in ids)
+        for error in filter(None, await asyncio.gather(*endings, return_exceptions=True)):
+            raise error
+    except (KafkaError, TimeoutError) as error:
+        raise KafkaUnavailable(f"Kafka failed while ending old transactions: {error!r}") from None
 
 
-async def _commit_nothing(settings: Settings, id: str, partitions: list[tuple[str, int]]) -> None:
+async def _end_nothing(settings: Settings, id: str, partitions: list[tuple[str, int]], commit: bool) -> None:
     # librdkafka adds a partition to a transaction only by producing to it.
     producer = aiokafka.AIOKafkaProducer(
         bootstrap_servers=settings.bootstrap_servers.split(","),
@@ -62,6 +67,6 @@ async def _commit_nothing(settings: Settings, id: str, partitions: list[tuple[st
             await producer.begin_transaction()
             for partition in partitions:
                 producer._txn_manager.maybe_add_partition_to_txn(aiokafka.TopicPartition(*partition))
-            await producer.commit_transaction()
+            await (producer.commit_transaction() if commit else producer.abort_transaction())
     finally:
         await asyncio.wait_for(producer.stop(), REQUEST_TIMEOUT_S)

@@ -75,6 +75,7 @@ class Session:
         self._inputs = [
             (topic, partition) for topic in self._topics.inputs for partition in sorted(partitions)
         ]
+        self._everywhere: list[tuple[str, int]] = []
         self._generation = equipment.membership.generation
         self._admin = new_admin(self._settings)  # An old one may go on asking a broker that has died.
         self._transactions = Thread("transactions")
@@ -110,8 +111,14 @@ class Session:
     # The engine's port
 
     async def commit(self, drafts: Sequence[Draft]) -> dict[int, int]:
+        return await self._transactions.call(partial(self._commit, drafts), CALL_DEADLINE_S)
+
+    def _commit(self, drafts: Sequence[Draft]) -> dict[int, int]:
         assert self._transactor is not None
-        return await self._transactions.call(partial(self._transactor.commit, drafts), CALL_DEADLINE_S)
+        # Going on would erase how the last transactions ended, which a take-over needs for its repair.
+        if self._transactor.saw_outage() and standing_still(self._admin, self._everywhere):
+            raise KafkaUnavailable("Kafka came back with a transaction that does not end.")
+        return self._transactor.commit(drafts)
 
     async def input_ends(self) -> Offsets:
         return await self._queries.call(partial(end_offsets, self._admin, self._inputs), CALL_DEADLINE_S)
@@ -139,9 +146,9 @@ class Session:
         return world
 
     def _take_over(self, world: World) -> dict[int, int]:
-        everywhere = [(topic, p) for topic in self._topics.partitioned for p in range(world.partitions)]
-        # First, because aborting any later transaction could hide records that lack their marker.
-        if blocked := standing_still(self._admin, everywhere):
+        self._everywhere = [(topic, p) for topic in self._topics.partitioned for p in range(world.partitions)]
+        # First, because any later transaction would decide the records that lack their marker.
+        if blocked := standing_still(self._admin, self._everywhere):
             asyncio.run(
                 write_markers(self._settings, transactional_ids(self._settings, self.partitions), blocked)
             )

@@ -5,10 +5,12 @@ loses those markers, aborting the next commit cannot hide its records.
 """
 
 import struct
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -49,6 +51,7 @@ class Transactor:
         self._partitions = sorted(partitions)
         self._membership = membership
         self._ids = transactional_ids(settings, self._partitions)
+        self._outage = threading.Event()
         self._producers = deque(map(self._new_producer, self._ids[:2]))
         self._changelog_ends: dict[int, int] = {}
 
@@ -98,6 +101,15 @@ class Transactor:
             _retrying(producer.commit_transaction)
         return dict(self._changelog_ends)
 
+    def saw_outage(self) -> bool:
+        """Whether every broker has been out of reach since the last call."""
+        with self._translated("committing"):
+            for producer in self._producers:
+                producer.poll(0)
+        seen = self._outage.is_set()
+        self._outage.clear()
+        return seen
+
     def close(self) -> None:
         """The callbacks of unsent records would keep the producer, and its connections, for ever."""
         while self._producers:
@@ -118,6 +130,7 @@ class Transactor:
             "retry.backoff.ms": 1,  # The wait, if this id's last markers are not written yet.
             "linger.ms": 100,  # Batches leave at the flush.
             "queue.buffering.max.messages": 0,  # The engine bounds a commit.
+            "error_cb": partial(_note_outage, self._outage),  # A method would keep the producer alive.
         }
         return new_producer(self._settings, config)
 
@@ -135,6 +148,11 @@ class Transactor:
             if not isinstance(failure.__cause__, KafkaException):
                 raise
             raise _explain(self._settings, doing, failure.__cause__.args[0]) from None
+
+
+def _note_outage(outage: threading.Event, error: KafkaError) -> None:
+    if error.code() == KafkaError._ALL_BROKERS_DOWN:
+        outage.set()
 
 
 def _retrying(call: Callable[..., None], *arguments: Any) -> None:

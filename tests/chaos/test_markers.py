@@ -1,0 +1,97 @@
+"""A lone broker can lose the markers of a transaction that it has already committed or aborted."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from railhook_streams.kafka.clients import new_producer
+from railhook_streams.kafka.offsets import end_offsets, stable_offsets
+from railhook_streams.kafka.worker import markers, stalls
+from tests.chaos.logs import lose_last_marker, transaction_stays_open
+from tests.support import Broker, Stack, wait_until
+
+
+@pytest.fixture(scope="module")
+def broker(java):
+    with Broker() as broker:
+        yield broker
+
+
+@pytest.fixture
+def stack(broker):
+    with Stack(broker.bootstrap) as stack:
+        yield stack
+
+
+def lose_markers(broker, stack, endings):
+    """Ends a transaction under each id, each in its own partition of the DLQ, and drops the markers."""
+    for partition, (id, ending) in enumerate(endings.items()):
+        producer = new_producer(stack.settings, {"transactional.id": f"{stack.prefix}-{id}"})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        producer.produce(stack.topics.dlq, ending, partition=partition)
+        producer.flush(60)
+        getattr(producer, f"{ending}_transaction")(60)
+    marked = {(stack.topics.dlq, partition): 2 for partition in range(len(endings))}
+    wait_until(lambda: end_offsets(stack.admin, marked) == marked, "the markers")
+    broker.stop()
+    assert all(lose_last_marker(broker, *partition) for partition in marked)
+    broker.start()
+    assert transaction_stays_open(stack, stack.topics.dlq)
+
+
+def readable_once_freed(stack):
+    wait_until(lambda: not transaction_stays_open(stack, stack.topics.dlq), "the markers to be supplied")
+    return [record.value for record in stack.records(stack.topics.dlq)]
+
+
+def test_a_new_owner_frees_what_was_committed_and_hides_what_was_aborted(broker, stack):
+    lose_markers(broker, stack, {"0a": "abort", "0b": "commit", "2b": "abort"})
+    stack.start_worker()
+    assert readable_once_freed(stack) == [b"commit"]
+
+
+async def test_a_stall_is_named_and_repaired_without_a_new_owner(broker, stack, monkeypatch, caplog):
+    await asyncio.to_thread(lose_markers, broker, stack, {"1a": "commit", "1b": "abort"})
+    monkeypatch.setattr(stalls, "LOOK_INTERVAL_S", 0.1)
+    monkeypatch.setattr(stalls, "STALL_S", 0.5)
+    watch = asyncio.create_task(stalls.Stalls(stack.settings).watch(lambda: [0, 1]))
+    try:
+        assert await asyncio.to_thread(readable_once_freed, stack) == [b"commit"]
+    finally:
+        watch.cancel()
+    assert f"{stack.topics.dlq}[1] has stalled at offset 0" in caplog.text
+
+
+def test_a_worker_that_outlives_the_broker_repairs_before_it_commits_again(broker, stack, receiver):
+    endpoint = stack.add_endpoint(receiver.url())
+    worker = stack.start_worker(KAFKA_SESSION_TIMEOUT_SECONDS=60)
+    stack.produce(endpoint.id, b"unreadable")
+    wait_until(lambda: stack.records(stack.topics.dlq), "the dead letter")
+    [letter] = stack.records(stack.topics.dlq)
+    broker.stop()
+    assert lose_last_marker(broker, stack.topics.dlq, letter.partition)
+    broker.start()
+    stack.send(endpoint)
+    receiver.wait_delivered(1)
+    assert not transaction_stays_open(stack, stack.topics.dlq)
+    assert "has stalled" not in worker.log
+    assert [record.value for record in stack.records(stack.topics.dlq)] == [letter.value]
+
+
+def test_a_partition_stands_still_while_any_of_its_old_transactions_does(stack, monkeypatch):
+    partition = stack.topics.dlq, 0
+    producers = [new_producer(stack.settings, {"transactional.id": f"{stack.prefix}-{n}"}) for n in "12"]
+    for producer in producers:
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        producer.produce(stack.topics.dlq, b"open", partition=0)
+        producer.flush(60)
+
+    def end_the_first(_seconds):
+        producers[0].commit_transaction(60)
+        wait_until(lambda: stable_offsets(stack.admin, [partition]) == {partition: 1}, "its marker")
+
+    monkeypatch.setattr(markers, "time", SimpleNamespace(sleep=end_the_first))
+    assert markers.standing_still(stack.admin, [partition]) == [partition]
