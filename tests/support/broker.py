@@ -19,7 +19,11 @@ from tests.support import compose, jars
 from tests.support.machine import free_port
 from tests.support.process import Process
 
-BENCHMARK_JVM = ("-Xmx2g", "-XX:+UseSerialGC")
+BENCHMARK_JVM = (
+    *("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"),
+    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15"),
+)
+"""The heap and collector that Kafka's own start script chooses."""
 
 PROPERTIES = {
     "process.roles": "broker,controller",
