@@ -1,5 +1,6 @@
 """Brings the owned partitions' databases up to the changelog. Every call blocks."""
 
+import ctypes
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -69,6 +70,13 @@ def restore(
                 raise KafkaUnavailable(f"The restore has stalled: {', '.join(stuck)}.")
     finally:
         reader.close()
+        _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what the reader's threads have freed, and lends it to no other thread."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _read(reader: Any) -> tuple[dict[int, Changes], dict[int, int]]:
