@@ -48,7 +48,7 @@ def _wait_until_all_hang(rig, before):
 def measure(sitting):
     def p99s(*alongside):
         seconds = sitting.size(4, 2)
-        return [percentile(rig.latencies_ms(RATE, seconds, *alongside), 0.99) for _ in sitting.rounds(3)]
+        return [percentile(rig.latencies_ms(RATE, seconds, *alongside), 0.99) for _ in sitting.rounds(5)]
 
     with worker_rig(sitting.bootstrap) as rig:
         rig.warm().latencies_ms(RATE, 1)  # Not counted: a cold start here would flatter the ratios.

@@ -35,7 +35,7 @@ def transaction_ms(stack, count):
 def measure(sitting):
     with worker_rig(sitting.bootstrap) as rig:
         rig.warm().latencies_ms(TARGET_RATE, sitting.size(WARM_UP_S, 1))
-        for _ in sitting.rounds(3):
+        for _ in sitting.rounds(5):
             yardstick = transaction_ms(rig.stack, sitting.size(150, 30))
             sitting.add("A minimal transaction's round trip", yardstick, "ms")
             for rate in RATES:

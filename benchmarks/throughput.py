@@ -50,7 +50,7 @@ def measure(sitting, senders=SENDERS, delays_ms=RECEIVERS, events=None, profile=
                 rigs[name] = cleanup.enter_context(SENDERS[name].rig(sitting.bootstrap))
         if profile:
             cleanup.enter_context(_profiling(rigs["ours"].worker.pid, profile))
-        for _ in sitting.rounds(3):
+        for _ in sitting.rounds(5):
             for delay_ms in delays_ms:
                 _round(sitting, rigs, delay_ms, events)
 
