@@ -24,22 +24,21 @@ SECOND_LOOK_S = 0.25
 
 def blocked_offsets(admin: AdminClient, partitions: list[tuple[str, int]]) -> Offsets:
     """Where each partition with an open transaction stops being readable."""
-    ends = end_offsets(admin, partitions)
-    stable = stable_offsets(admin, partitions)
-    return {partition: offset for partition, offset in stable.items() if offset < ends[partition]}
+    return _short_of(admin, end_offsets(admin, partitions))
 
 
 def standing_still(admin: AdminClient, partitions: list[tuple[str, int]]) -> list[tuple[str, int]]:
     """The partitions with an open transaction that is not simply a commit under way."""
     ends = end_offsets(admin, partitions)
-
-    def short_of_the_end(candidates: list[tuple[str, int]]) -> list[tuple[str, int]]:
-        # Merely moving is not enough: another worker may have freed its transaction, but not ours.
-        return [place for place, offset in stable_offsets(admin, candidates).items() if offset < ends[place]]
-
-    if blocked := short_of_the_end(partitions):
+    if blocked := _short_of(admin, ends):
         time.sleep(SECOND_LOOK_S)
-    return short_of_the_end(blocked)
+    # Merely moving is not enough: another worker may have freed its transaction, but not ours.
+    return list(_short_of(admin, {partition: ends[partition] for partition in blocked}))
+
+
+def _short_of(admin: AdminClient, ends: Offsets) -> Offsets:
+    stable = stable_offsets(admin, ends)
+    return {partition: offset for partition, offset in stable.items() if offset < ends[partition]}
 
 
 async def write_markers(settings: Settings, ids: list[str], partitions: list[tuple[str, int]]) -> None:
