@@ -21,7 +21,7 @@ from railhook_streams.kafka.worker.markers import write_markers
 from railhook_streams.kafka.worker.membership import Generation, Membership
 from railhook_streams.kafka.worker.transactions import Transactor, group_metadata
 from tests.chaos.logs import aborted_transaction
-from tests.support import wait_until
+from tests.support import until, wait_until
 
 OVERRIDES = {
     app.App: "_new_transport on_first_start on_stop crash _producer_flush",
@@ -94,11 +94,6 @@ async def consumer(stack):
         yield consumer
 
 
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.02)
-
-
 async def test_aiokafkas_own_heartbeats_give_a_lease_for_one_generation(consumer):
     membership = Membership(consumer, 60)
     first = membership.generation
@@ -129,8 +124,8 @@ async def test_the_broker_refuses_a_commit_from_an_earlier_generation(stack, con
     with closing(transactor):
         await asyncio.to_thread(transactor.take_over)
         await asyncio.to_thread(commit, b"owner")
-        while not await membership.has_committed([(stack.topics.events, 0)]):
-            await asyncio.sleep(0.02)  # Offsets show only once the commit's marker is written.
+        # Offsets show only once the commit's marker is written.
+        await until(lambda: membership.has_committed([(stack.topics.events, 0)]))
         membership.rejoin()
         await until(lambda: membership.generation != first)
         with pytest.raises(KafkaUnavailable, match="ILLEGAL_GENERATION"):

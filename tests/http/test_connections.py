@@ -11,7 +11,8 @@ import trustme
 
 from railhook_streams.core.exchange import Answered, Deferred, Unanswered
 from railhook_streams.http import pool
-from tests.http.wire import OK, hang, hang_up, request, then_close, until
+from tests.http.wire import OK, hang, hang_up, request, then_close
+from tests.support import until
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from multidict import CIMultiDict
 
 from railhook_streams.core.config import Endpoint, Secret
 from railhook_streams.core.exchange import Request
+from tests.support import until
 
 SECRET = "test_secret_key_12345"
 DELIVERY_ID = "00000000-0000-4000-8000-000000000001"
@@ -20,12 +21,6 @@ FOREVER_S = 3600
 def request(url, body=b"{}", *, headers=(), custom_headers=None, timeout_s=FOREVER_S, **fields):
     fields = {"id": "ep", "project_id": "p", "secret": Secret(SECRET), "created_at": 0} | fields
     return Request(Endpoint(url=url, **fields), DELIVERY_ID, list(headers), custom_headers, body, timeout_s)
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 class Seen(NamedTuple):

@@ -1,5 +1,7 @@
 """Ports, waiting, and tools that may be missing."""
 
+import asyncio
+import inspect
 import os
 import random
 import socket
@@ -43,6 +45,13 @@ def free_port():
             _reservations.popleft().close()
         if port_is_free(port):
             return port
+
+
+async def until(condition):
+    """Waits without blocking the loop. The condition may return an awaitable."""
+    async with asyncio.timeout(60):
+        while not (await held if inspect.isawaitable(held := condition()) else held):
+            await asyncio.sleep(0.005)
 
 
 def wait_until(condition, what=None, timeout=PATIENCE_S, interval=0.05):
